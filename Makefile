@@ -1,0 +1,29 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+EXTRAS ?= test,bench,lint
+
+.PHONY: setup demo test lint gpu-check
+
+setup: $(VENV)/.installed
+
+$(VENV)/.installed: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$(EXTRAS)]"
+	touch $@
+
+demo: setup
+	$(BIN)/train demo
+
+test: setup
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 $(TESTS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Installs nothing: it uses the environment if there is one, else whatever $(PYTHON) can import.
+gpu-check:
+	$(if $(wildcard $(VENV)/.installed),$(BIN)/python,$(PYTHON)) -m bench gpu-check

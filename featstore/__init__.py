@@ -1,0 +1,70 @@
+"""librosa-exact audio features, batched on CUDA or CPU and cached in Zarr stores.
+
+Names are imported on first use, so that reading a store or asking for help never loads torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from featstore.errors import AudioError, DamagedError, FeatstoreError, StoreError, UsageError
+
+if TYPE_CHECKING:
+    from featstore.datasets.zenodo import fetch
+    from featstore.devices import resolve_device
+    from featstore.features.extraction import extract
+    from featstore.features.recipes import Recipe
+    from featstore.pipeline.building import BuildResult, build
+    from featstore.pipeline.verifying import Verification, verify
+    from featstore.plotting import plot
+    from featstore.store.arrays import from_arrays
+    from featstore.store.reader import Store, open
+    from featstore.store.summary import info
+    from featstore.store.table import Clip
+
+__all__ = [
+    "AudioError",
+    "BuildResult",
+    "Clip",
+    "DamagedError",
+    "FeatstoreError",
+    "Recipe",
+    "Store",
+    "StoreError",
+    "UsageError",
+    "Verification",
+    "build",
+    "extract",
+    "fetch",
+    "from_arrays",
+    "info",
+    "open",
+    "plot",
+    "resolve_device",
+    "verify",
+]
+
+_HOMES = {
+    "datasets.zenodo": ["fetch"],
+    "devices": ["resolve_device"],
+    "features.extraction": ["extract"],
+    "features.recipes": ["Recipe"],
+    "pipeline.building": ["BuildResult", "build"],
+    "pipeline.verifying": ["Verification", "verify"],
+    "plotting": ["plot"],
+    "store.arrays": ["from_arrays"],
+    "store.reader": ["Store", "open"],
+    "store.summary": ["info"],
+    "store.table": ["Clip"],
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _HOMES.items():
+            if name in names:
+                globals()[name] = getattr(import_module(f"featstore.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'featstore' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

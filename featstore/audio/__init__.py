@@ -1,0 +1,1 @@
+"""From files to samples: finding, decoding, choosing a channel and resampling."""

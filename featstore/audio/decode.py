@@ -1,0 +1,146 @@
+"""Decoding a recording into clips, in bounded memory."""
+
+import io
+import os
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import IO, NamedTuple
+
+import numpy as np
+import soundfile
+import xxhash
+
+from featstore.audio import wav
+from featstore.audio.convert import MAX_RATE, MIN_RATE, Samples
+from featstore.audio.files import AudioFile
+from featstore.errors import AudioError
+
+LONGEST_WHOLE = 60.0  # seconds; longer recordings are cut into windows
+DEFAULT_WINDOW = 10.0
+MOST_SAMPLES = 1 << 27  # in one clip, over all its channels
+_LOUDEST = 1e10  # float samples beyond this overflow a power spectrum; 32-bit integer scale still fits
+_IN_MEMORY = 1 << 25  # bytes of an archive member; a larger one is unpacked to a temporary file
+_HEADER = 1 << 16
+_RAW_SUBTYPES = ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW")
+
+
+class Piece(NamedTuple):
+    """A whole recording, or one window of it."""
+
+    samples: Samples  # (samples, channels)
+    sr: int
+    start: int
+    window: int | None
+    last: bool
+
+    def content(self) -> str:
+        """A hash of the sound alone: names, tags and lossless re-encoding do not change it."""
+        digest = xxhash.xxh3_128(f"{self.sr} {self.samples.shape} {self.samples.dtype}".encode())
+        digest.update(self.samples.data)
+        return digest.hexdigest()
+
+
+class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
+    """soundfile seeks after every read, which is slow in FLAC and restarts an MP3 decoder with a glitch."""
+
+    def seekable(self) -> bool:
+        return False
+
+
+@contextmanager
+def _as_audio_error() -> Iterator[None]:
+    try:
+        yield
+    except soundfile.LibsndfileError as error:
+        raise AudioError(f"cannot be decoded ({error.error_string.strip('. ')})") from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+        raise AudioError(f"cannot be unpacked ({error})") from None
+    except OSError as error:
+        raise AudioError(f"cannot be read ({error.strerror})") from None
+
+
+def _open(file: AudioFile, stack: ExitStack) -> soundfile.SoundFile:
+    stream: IO[bytes] = stack.enter_context(file.open())
+    if file.member is not None:  # seeking back in an archive member unpacks it again
+        copy = stack.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))  # noqa: SIM115
+        shutil.copyfileobj(stream, copy, 1 << 20)
+        stream = copy
+    size = stream.seek(0, os.SEEK_END)
+    if not size:
+        raise AudioError("is empty")
+    stream.seek(0)
+    start = wav.unlisted_data(stream, size)
+    stream.seek(0)
+    # Opened without its name, so that the content alone decides the format.
+    if file.member is None:
+        sound = _Sequential(os.open(file.location, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
+    else:
+        sound = _Sequential(wav.Tail(stream, 0))
+    stack.enter_context(sound)
+    if start is None or sound.subtype not in _RAW_SUBTYPES:
+        return sound
+    raw = _Sequential(wav.Tail(stream, start), "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW")
+    return stack.enter_context(raw)
+
+
+def sample_rate(file: AudioFile) -> int | None:
+    """The rate in the file's header, or None if there is none to read."""
+    try:
+        with _as_audio_error(), ExitStack() as stack:
+            if file.member is not None and file.member.lower().endswith(".wav"):
+                head = stack.enter_context(file.open()).read(_HEADER)
+                if head.startswith(b"RIFF") and b"data" in head:
+                    return int(stack.enter_context(soundfile.SoundFile(io.BytesIO(head))).samplerate)
+            return int(_open(file, stack).samplerate)
+    except AudioError:
+        return None
+
+
+def decode(files: Sequence[AudioFile], window: float | None = None) -> Iterator[Piece]:
+    """The clips of one recording. Several files are its channels, side by side.
+
+    With ``window``, every recording is cut into windows of that many seconds; without, only those over a minute are.
+    A remainder under half a window joins the last window.
+
+    Raises:
+        AudioError: Its message continues the file's name, as in "is empty".
+    """
+    with _as_audio_error(), ExitStack() as stack:
+        sounds = [_open(file, stack) for file in files]
+        sr, channels = sounds[0].samplerate, sum(sound.channels for sound in sounds)
+        if any((sound.samplerate, sound.frames) != (sr, sounds[0].frames) for sound in sounds):
+            raise AudioError("differs from its other channels' files in rate or length")
+        if not MIN_RATE <= sr <= MAX_RATE:
+            raise AudioError(f"is {sr} Hz, outside {MIN_RATE} to {MAX_RATE} Hz")
+        dtype = "int16" if all(sound.subtype == "PCM_16" for sound in sounds) else "float32"
+        step = max(round((window or DEFAULT_WINDOW) * sr), 1)
+        longest = (3 * step - 1) // 2
+        whole = longest if window else round(LONGEST_WHOLE * sr)
+        if min(whole, sounds[0].frames) * channels > MOST_SAMPLES:
+            raise AudioError(f"would give clips of over {MOST_SAMPLES:,} samples. Cut it up with a shorter --window")
+
+        def read(count: int) -> Samples:
+            parts = [sound.read(count, dtype, always_2d=True) for sound in sounds]
+            samples = parts[0] if len(parts) == 1 else np.hstack(parts)
+            if dtype == "float32" and len(samples) and not -_LOUDEST < samples.min() <= samples.max() < _LOUDEST:
+                raise AudioError("holds NaN, infinite or absurdly large samples")
+            return samples
+
+        # A header's length is only a hint (an estimate in MP3, absent in streamed FLAC): read until the samples end.
+        held = read(min(whole, sounds[0].frames) + 1)
+        if not len(held):
+            raise AudioError("holds no samples")
+        if len(held) <= whole:
+            yield Piece(held, sr, 0, None, True)
+            return
+        index = 0
+        while len(held) > longest:
+            yield Piece(held[:step], sr, index * step, index, False)
+            held, index = held[step:], index + 1
+            if len(held) <= longest:
+                held = np.concatenate([held, read(longest + 1 - len(held))])
+        yield Piece(held, sr, index * step, index, True)

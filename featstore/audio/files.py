@@ -1,0 +1,130 @@
+"""The audio files under a root, loose or inside zip archives."""
+
+import os
+import zipfile
+import zlib
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from featstore.errors import FeatstoreError
+
+# The last few cannot be decoded. They are listed so that a build names them and does not pass over them.
+_AUDIO = (".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc")
+_AUDIO += (".au", ".caf", ".m4a", ".aac", ".wma")
+_SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
+
+
+class AudioFile(NamedTuple):
+    path: str  # below the root, with forward slashes; an archive counts as a folder
+    location: str  # the file on disk, or the archive
+    member: str | None
+    stamp: str | None  # changes whenever the file may have; None if the file is not there
+
+    def open(self) -> IO[bytes]:
+        if self.member is None:
+            return open(self.location, "rb")  # noqa: PTH123
+        return _archive(self.location, _stamp(os.stat(self.location))).open(self.member)  # noqa: PTH116
+
+    def __str__(self) -> str:
+        return self.location if self.member is None else f"{self.location}/{self.member}"
+
+
+def _stamp(status: os.stat_result) -> str:
+    # Copying tools preserve the size and the modification time, but cannot preserve the other two.
+    return f"{hash((status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino)) & (1 << 64) - 1:x}"
+
+
+@lru_cache(maxsize=16)
+def _archive(location: str, stamp: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(location)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_archive.cache_clear)  # the file position would be shared
+
+
+def loose_file(path: str, location: str) -> AudioFile:
+    try:
+        return AudioFile(path, location, None, _stamp(os.stat(location)))  # noqa: PTH116
+    except (FileNotFoundError, NotADirectoryError):
+        return AudioFile(path, location, None, None)
+
+
+def _is_audio(name: str) -> bool:
+    return name.lower().endswith(_AUDIO) and not name.startswith("._")
+
+
+def _is_searched(folder: str) -> bool:
+    return not (folder.startswith(".") or folder.endswith(".zarr") or folder in _SYSTEM_FOLDERS)
+
+
+def _walk(folder: str, prefix: str, seen: frozenset[str]) -> Iterator[AudioFile]:
+    real = os.path.realpath(folder)
+    if real in seen:  # a link back to a parent
+        return
+    with os.scandir(folder) as entries:
+        for entry in list(entries):
+            name = entry.name
+            if entry.is_dir():
+                if _is_searched(name):
+                    yield from _walk(entry.path, f"{prefix}{name}/", seen | {real})
+            elif _is_audio(name) or (name.lower().endswith(".zip") and not name.startswith("._")):
+                yield loose_file(prefix + name, entry.path)
+
+
+def _members(archive: AudioFile, prefix: str, loose: dict[str, AudioFile]) -> list[AudioFile]:
+    """The archive's audio, less what has been unpacked somewhere under the root."""
+    try:
+        listing = _archive(archive.location, archive.stamp or "").infolist()
+    except zipfile.BadZipFile:
+        raise FeatstoreError(f"{archive} is not a whole zip archive. Download it again, or move it away.") from None
+    members = {}
+    for info in listing:
+        *folders, name = (part for part in info.filename.replace("\\", "/").split("/") if part != ".")
+        if _is_audio(name) and all(map(_is_searched, folders)):
+            members["/".join([*folders, name])] = info
+
+    # MIMII's archives hold the same names and sizes at each SNR, so one checksum decides what a folder is a copy of.
+    by_name = defaultdict(list)
+    for inner in members:
+        by_name[inner.rpartition("/")[2]].append(inner)
+    copied: dict[str, bool] = {}
+    unpacked = set()
+    for path, file in loose.items():
+        for inner in by_name.get(path.rpartition("/")[2], ()):
+            if file.stamp and f"/{path}".endswith(f"/{inner}"):
+                place = path.removesuffix(inner)
+                if place not in copied:
+                    copied[place] = _crc32(file) == members[inner].CRC
+                if copied[place]:
+                    unpacked.add(inner)
+    return [
+        AudioFile(prefix + inner, archive.location, info.filename, f"{info.CRC:x}-{info.file_size:x}")
+        for inner, info in members.items()
+        if inner not in unpacked
+    ]
+
+
+def _crc32(file: AudioFile) -> int:
+    checksum = 0
+    with file.open() as stream:
+        while block := stream.read(1 << 20):
+            checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def find_audio(root: Path) -> list[AudioFile]:
+    """The audio in a folder, an archive or a single file, sorted by path."""
+    if root.is_dir():
+        found = list(_walk(str(root), "", frozenset()))
+    else:
+        found = [loose_file(root.name, str(root))] if root.exists() else []
+    loose = {file.path: file for file in found if not file.path.lower().endswith(".zip")}
+    files = list(loose.values())
+    for archive in found:
+        if archive.path not in loose and archive.stamp:
+            files += _members(archive, f"{archive.path}/" if root.is_dir() else "", loose)
+    return sorted(files)

@@ -1,0 +1,172 @@
+"""The ``featstore`` command: arguments in, results out."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import featstore
+from featstore import console
+from featstore.errors import UsageError
+
+app = typer.Typer(
+    help="Compute librosa-exact audio features and cache them in Zarr stores.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+StoreArgument = Annotated[str, Argument(help="A store's path or URL, such as fan.zarr.")]
+Root = Annotated[Path | None, Option(help="Where the recordings are. Default: $FEATSTORE_DATA, else ./data.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def _parameters(assignments: list[str]) -> dict[str, dict[str, Any]]:
+    params: dict[str, dict[str, Any]] = {}
+    for assignment in (part for listed in assignments for part in listed.split(",")):
+        try:
+            name, value = (side.strip() for side in assignment.split("="))
+            feature, key = name.split(".")
+            params.setdefault(feature, {})[key] = None if value.lower() == "none" else float(value)
+        except ValueError:
+            raise UsageError(f"--set {assignment} is not FEATURE.PARAMETER=NUMBER, such as logmel.n_mels=64.") from None
+    return params
+
+
+def _counts(counts: list[dict[str, Any]]) -> str:
+    shown = [key for key in counts[0] if key not in ("snr", "domain") or any(row[key] is not None for row in counts)]
+    return console.table([shown, *(["-" if row[key] is None else row[key] for key in shown] for row in counts)])
+
+
+@app.command()
+def build(
+    dataset: Annotated[
+        str | None, Option(help="mimii, dcase, toyadmos, folder or manifest. Default: recognised.")
+    ] = None,
+    root: Root = None,
+    out: Annotated[str, Option(help="The folder for the stores.")] = ".",
+    machine: Annotated[str | None, Option(help="Build one machine type, or name it if the layout does not.")] = None,
+    features: Annotated[
+        list[str] | None,
+        Option(
+            help="Comma-separated, from logmel, mixed (both by default), mel, mfcc, chroma, contrast, tonnetz, "
+            "mixed-hpss, pcen, pcen-image and stft. They accumulate in a store."
+        ),
+    ] = None,
+    assignments: Annotated[list[str] | None, Option("--set", help="A parameter, such as logmel.n_mels=64.")] = None,
+    sr: Annotated[int | None, Option(help="Resample to this rate. Default: the files' own.")] = None,
+    channel: Annotated[str | None, Option(help="A channel, counted from 0 (the default), or mean.")] = None,
+    snr: Annotated[int | None, Option(help="Build only this SNR of MIMII, in dB.")] = None,
+    window: Annotated[
+        float | None, Option(help="Cut recordings into windows of this many seconds. Default: 10, if over a minute.")
+    ] = None,
+    group: Annotated[
+        str | None, Option(help="A regular expression. Paths that give the same match are never split apart.")
+    ] = None,
+    prune: Annotated[bool, Option("--prune", help="Remove all clips whose audio is missing.")] = False,
+    device: Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")] = "auto",
+    frontend: Annotated[str | None, Option(help="fft (default on a CPU) or nnaudio (default on CUDA).")] = None,
+    as_json: Json = False,
+) -> None:
+    """Extract features into one store per machine. A later build inherits the settings and adds what is missing."""
+    result = featstore.build(
+        root,
+        out,
+        dataset=dataset,
+        machine=machine,
+        features=",".join(features or []),
+        params=_parameters(assignments or []),
+        sr=sr,
+        channel=int(channel) if channel and channel.isdecimal() else channel,  # type: ignore[arg-type]
+        snr=snr,
+        window=window,
+        group=group,
+        prune=prune,
+        device=device,
+        frontend=frontend,
+    )
+    if as_json:
+        print(json.dumps(asdict(result)))
+    else:
+        for store in result.stores:
+            done = f"{store.extracted:,} extracted, {store.cached:,} cached, {store.removed:,} removed"
+            print(f"{store.path}: {done}, {len(store.failures):,} failed")
+            print(f"{_counts(store.counts)}\n" if store.counts else "")
+    raise typer.Exit(1 if result.failed else 0)
+
+
+@app.command()
+def fetch(
+    dataset: Annotated[str, Argument(help="mimii, or dcase for the DCASE 2020 development set.")],
+    machine: Annotated[str | None, Option(help="Only this machine type.")] = None,
+    snr: Annotated[int | None, Option(help="Only this SNR of MIMII: -6, 0 or 6.")] = None,
+    root: Root = None,
+) -> None:
+    """Download a public data set from Zenodo. The archives are built from as they are."""
+    for path in featstore.fetch(dataset, root, machine=machine, snr=snr):
+        print(path)
+
+
+@app.command()
+def info(store: StoreArgument, as_json: Json = False) -> None:
+    """Show a store's features, settings and clips."""
+    about = featstore.info(store)
+    if as_json:
+        print(json.dumps(about))
+        return
+    print(f"{store}: {about['clips']:,} clips of {about['machine']}, format {about['format']}")
+    if about["roots"]:
+        print(f"{about['seconds'] / 60:,.1f} minutes of audio, laid out as {about['layout']} in {about['roots'][-1]}")
+        print(", ".join(f"{key} {value}" for key, value in about["settings"].items() if value is not None))
+    for key, meaning in (("archived", "whose audio was missing at the last build"), ("silent", "are silent")):
+        if about[key]:
+            print(f"{about[key]:,} clips {meaning}")
+    rows: list[list[Any]] = [["feature", "clips", "rows", "width", "parameters"]]
+    for name, feature in about["features"].items():
+        params = " ".join(f"{key}={value}" for key, value in feature["recipe"]["params"].items() if value is not None)
+        rows.append([name, feature["clips"], feature["rows"], feature["width"], params])
+    print(f"\n{console.table(rows)}")
+    if about["counts"]:
+        print(f"\n{_counts(about['counts'])}")
+
+
+@app.command()
+def verify(
+    store: StoreArgument,
+    sample: Annotated[int, Option(min=0, help="How many clips to recompute with librosa.")] = 8,
+    root: Annotated[Path | None, Option(help="Where the recordings are, if they have moved.")] = None,
+) -> None:
+    """Check every chunk, and compare a sample of clips with librosa on the CPU."""
+    result = featstore.verify(store, sample=sample, root=root)
+    print(f"{store}: {result.values:,} values read, {len(result.damaged):,} damaged chunks")
+    for chunk, problem in result.damaged.items():
+        print(f"{store}/{chunk} {problem}. featstore build repairs it.")
+    for path in result.stale:
+        print(f"{path} has changed since the build. featstore build picks that up.")
+    rows: list[list[Any]] = [["feature", "part", "clips", "error", "tolerance", "unit", "result"]]
+    for check in result.checks:
+        notes = ["ok" if check.ok else "FAILED"]
+        notes += [f"{check.flips} tuning flip(s)"] * bool(check.flips)
+        notes += [f"{check.noiseless} noiseless clip(s) left out"] * bool(check.noiseless)
+        figures = [f"{check.error:.1e}", f"{check.tolerance:g}"]
+        rows.append([check.feature, check.part, check.clips, *figures, check.unit, ", ".join(notes)])
+    if result.checks:
+        print(console.table(rows))
+    raise typer.Exit(0 if result.ok else 1)
+
+
+@app.command()
+def plot(
+    store: StoreArgument,
+    id_: Annotated[str | None, Option("--id", help="The machine ID. Default: the first that has anomalies.")] = None,
+    out: Annotated[Path | None, Option(help="The picture to write. Default: <machine>_<id>.png.")] = None,
+) -> None:
+    """Draw a normal and an anomalous spectrogram side by side, and the five parts of mixed."""
+    print(featstore.plot(store, out, id=id_))
+
+
+def main() -> None:
+    console.run(app)

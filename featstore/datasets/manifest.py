@@ -1,0 +1,88 @@
+"""A CSV that lists recordings: ``path``, and optionally ``machine``, ``id``, ``label``, ``split`` and ``group``."""
+
+import csv
+import io
+import posixpath
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from featstore.audio.files import loose_file
+from featstore.datasets.recording import DEFAULT_ID, LABEL_HELP, LABELS, SPLITS, Recording
+from featstore.errors import FeatstoreError
+
+_T = TypeVar("_T")
+NAME = "manifest.csv"
+_COLUMNS = ("path", "machine", "id", "label", "split", "group")
+# A column of labels under another name, passed over, would make every fault normal.
+_LABEL_LIKE = re.compile(r"labels|.*[ _-]label|label[ _-].*|class|condition|status|state|target|anomal\w*|fault\w*")
+
+
+def locate(root: Path) -> Path:
+    """The manifest that ``root`` is, or holds."""
+    if root.is_file():
+        return root
+    found = [path for path in root.glob("*") if path.suffix.lower() == ".csv" and not path.name.startswith(".")]
+    found = [path for path in found if path.name.lower() == NAME] or found
+    if len(found) != 1:
+        raise FeatstoreError(f"There is no {NAME} at {root}. Point --root at the CSV file.")
+    return found[0]
+
+
+def _rows(manifest: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
+    """The header and the numbered rows below it. The header is the first row with a cell that says 'path'."""
+    from charset_normalizer import from_path
+
+    text = str(from_path(manifest, threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+    for delimiter in ",;\t|":
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        try:
+            rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        except csv.Error:
+            continue
+        for index, (_, row) in enumerate(rows):
+            if "path" in (header := [cell.lower() for cell in row]):
+                return header, rows[index + 1 :]
+    raise FeatstoreError(f"{manifest} is not a CSV with a column named 'path'. Columns: {', '.join(_COLUMNS)}.")
+
+
+def _word(cell: str, words: Mapping[str, _T], where: str, choices: str) -> _T | None:
+    word = re.sub(r"^([01])[.,]0+$", r"\1", cell.lower())
+    if word and word not in words:
+        raise FeatstoreError(f"{where}: '{cell}' is not one of {choices}.")
+    return words.get(word)
+
+
+def read(manifest: Path) -> list[Recording]:
+    header, rows = _rows(manifest)
+    for name in header:
+        if name in _COLUMNS and header.count(name) > 1:
+            raise FeatstoreError(f"{manifest} has two columns named '{name}'. Remove one.")
+        if "label" not in header and _LABEL_LIKE.fullmatch(name):
+            raise FeatstoreError(f"{manifest} has a column '{name}' but none named 'label'. Rename it.")
+    recordings: dict[str, Recording] = {}
+    for line, cells in rows:
+        if not any(cells) or [cell.lower() for cell in cells] == header:
+            continue
+        where, row = f"{manifest}, line {line}", dict(zip(header, cells, strict=False))
+        if any(cells[len(header) :]):
+            raise FeatstoreError(f"{where} has more cells than the header. Put quotes around the path.")
+        if not row.get("path"):
+            raise FeatstoreError(f"{where} has no path.")
+        path = posixpath.normpath(row["path"].replace("\\", "/"))
+        recording = Recording(
+            (loose_file(path, str(manifest.parent / path)),),
+            row.get("machine") or None,
+            row.get("id") or DEFAULT_ID,
+            _word(row.get("label", ""), LABELS, where, f"the labels ({LABEL_HELP})") if "label" in header else "normal",
+            _word(row.get("split", ""), SPLITS, where, "the splits (train, test)"),
+            row.get("group") or None,
+        )
+        if recordings.setdefault(path, recording) != recording:
+            raise FeatstoreError(f"{where} lists {path} again, differently. Keep one of the rows.")
+    listed = sorted(recordings.values(), key=lambda recording: recording.path)
+    if len({recording.machine is None for recording in listed}) > 1:
+        blank = next(recording.path for recording in listed if recording.machine is None)
+        raise FeatstoreError(f"{manifest} names no machine for {blank}, though it does for other files. Fill it in.")
+    return listed

@@ -1,0 +1,72 @@
+"""Which clips test, where the layout does not say. Groups are never divided."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Protocol
+
+import xxhash
+
+from featstore.datasets.recording import Label, Split
+
+
+class Splittable(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def snr(self) -> int | None: ...
+    @property
+    def label(self) -> Label | None: ...
+    @property
+    def group(self) -> str: ...
+    @property
+    def window(self) -> int | None: ...
+    @property
+    def listed_split(self) -> Split | None: ...
+
+
+def _in_test_fifth(group: str) -> bool:
+    """Decided by the name alone, so other clips cannot change it. Of five consecutive numbers, exactly one tests."""
+    stem = re.sub(r"\.\w+$", "", group)
+    tail = stem.rstrip("0123456789")
+    number = int(stem[len(tail) :][-18:] or 0)
+    return (number + xxhash.xxh3_64_intdigest(f"{tail}{number // 5}".encode(errors="replace"))) % 5 == 0
+
+
+def natural_order(text: str) -> str:
+    """A key that sorts 2.wav before 10.wav."""
+    return re.sub(r"\d+", lambda number: number[0].zfill(20), text)
+
+
+def assign(clips: Sequence[Splittable], *, balanced: bool) -> list[Split]:
+    """Anomalies and unlabelled clips test. So do some normal groups, if there are anomalies to compare them with.
+
+    ``balanced`` is MIMII's rule: per ID and SNR, the first as many normals as there are anomalies, up to half of them.
+    Otherwise a fifth of the normal groups test.
+    """
+    normals: dict[tuple[str, int | None], dict[str, bool]] = defaultdict(dict)
+    anomalies: dict[tuple[str, int | None], set[str]] = defaultdict(set)
+    listed: dict[str, Split] = {}
+    for clip in clips:
+        if clip.label == "anomaly":
+            anomalies[clip.id, clip.snr].add(clip.group)
+        elif clip.label == "normal" and clip.listed_split:
+            listed[clip.group] = clip.listed_split
+        elif clip.label == "normal":
+            normals[clip.id, clip.snr][clip.group] = clip.window is not None
+
+    testing: dict[tuple[str, int | None], set[str]] = {}
+    for unit, groups in normals.items():
+        if balanced:  # whole clips first: they are of the anomalies' kind, and windows of long recordings are not
+            same_width = len(set(map(len, groups))) == 1
+            ranked = sorted(sorted(groups, key=None if same_width else natural_order), key=groups.__getitem__)
+            testing[unit] = set(ranked[: min(len(anomalies.get(unit, ())), len(groups) // 2)])
+        else:
+            testing[unit] = set(filter(_in_test_fifth, groups)) if anomalies else set()
+
+    def split(clip: Splittable) -> Split:
+        if clip.label != "normal":
+            return "test"
+        return listed.get(clip.group) or ("test" if clip.group in testing[clip.id, clip.snr] else "train")
+
+    return [clip.listed_split or split(clip) for clip in clips]

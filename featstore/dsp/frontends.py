@@ -1,0 +1,48 @@
+"""The two ways to get an STFT and a mel spectrum: torch's FFT, or nnAudio's convolution."""
+
+import warnings
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from featstore.dsp import mel, spectrum
+
+
+class Frontend(NamedTuple):
+    transform: Callable[[Tensor], Tensor]  # a view of overlapping frames to their complex spectra
+    mel: Callable[[Tensor, mel.MelScale], Tensor]
+
+
+def _nnaudio() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it asks to be cited on import
+        from nnAudio import features  # takes seconds
+
+    return features
+
+
+@lru_cache(maxsize=8)
+def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.Module:
+    return _nnaudio().STFT(n_fft, hop_length=hop_length, center=False, verbose=False).to(device)
+
+
+@lru_cache(maxsize=8)
+def _mel_basis(device: torch.device, scale: mel.MelScale) -> Tensor:
+    return torch.from_numpy(_nnaudio().mel.get_mel(*scale)).T.to(device)
+
+
+def _nnaudio_transform(frames: Tensor) -> Tensor:
+    n_clips, n_frames, n_fft = frames.shape
+    hop_length = frames.stride(1)
+    audio = frames.as_strided((n_clips, (n_frames - 1) * hop_length + n_fft), (frames.stride(0), 1))
+    return torch.view_as_complex(_stft_layer(frames.device, n_fft, hop_length)(audio).transpose(1, 2).contiguous())
+
+
+def _nnaudio_mel(power: Tensor, scale: mel.MelScale) -> Tensor:
+    return power @ _mel_basis(power.device, scale)
+
+
+FRONTENDS = {"fft": Frontend(spectrum.fourier, mel.mel), "nnaudio": Frontend(_nnaudio_transform, _nnaudio_mel)}

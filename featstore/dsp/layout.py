@@ -1,0 +1,82 @@
+"""How batches lie in memory: padding masks, cache-sized blocks, and constant tables."""
+
+from collections.abc import Callable, Hashable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+CPU_BLOCK = 1 << 20  # values that one step works on: a few such arrays stay in a core's cache
+CUDA_BLOCK = 1 << 26
+
+
+class Frames(NamedTuple):
+    """``values`` (clips, frames, bins), of which each clip owns the first ``counts`` frames (``None``: all)."""
+
+    values: Tensor
+    counts: Tensor | None
+
+    def filled(self, value: float) -> Tensor:
+        """The values, with ``value`` in the padding."""
+        return fill_padding(self.values, self.counts, value)
+
+    def mean(self) -> Tensor:
+        """Each clip's mean over time: (clips, bins)."""
+        if self.counts is None:
+            return self.values.mean(1)
+        return self.filled(0).sum(1) / self.counts[:, None]
+
+    def to_host(self) -> "Frames":
+        """A copy on the CPU, valid once the current stream has finished."""
+        counts = None if self.counts is None else self.counts.to("cpu", non_blocking=True)
+        return Frames(self.values.to("cpu", non_blocking=True), counts)
+
+    @staticmethod
+    def concatenate(parts: "Sequence[Frames]") -> "Frames":
+        """The clips of several batches with equally many frames, as one batch."""
+        ragged = any(part.counts is not None for part in parts)
+        counts = torch.cat([lengths_of(*part)[:, 0] for part in parts]) if ragged else None
+        return Frames(torch.cat([part.values for part in parts]), counts)
+
+
+def fill_padding(x: Tensor, lengths: Tensor | None, value: float = 0) -> Tensor:
+    """``x`` (clips, time, ...) with ``value`` from each clip's length on."""
+    if lengths is None:
+        return x
+    beyond = torch.arange(x.shape[1], device=x.device) >= lengths[:, None]
+    return x.masked_fill(beyond.view(*beyond.shape, *[1] * (x.ndim - 2)), value)
+
+
+def lengths_of(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """The lengths of ``x`` (clips, time, ...) as a column: (clips, 1)."""
+    return torch.full((len(x), 1), x.shape[1], device=x.device) if lengths is None else lengths[:, None]
+
+
+def take_frames(x: Tensor, index: Tensor) -> Tensor:
+    """The frames ``index`` (clips, n) of ``x`` (clips, frames, bins)."""
+    first = torch.arange(len(x), device=x.device)[:, None] * x.shape[1]
+    return x.flatten(0, 1).index_select(0, (index + first).flatten()).unflatten(0, (len(x), -1))
+
+
+def block_frames(like: Tensor, width: int) -> int:
+    """How many frames of ``width`` values to handle in one step, for a batch such as ``like``."""
+    return max(16, (CUDA_BLOCK if like.is_cuda else CPU_BLOCK) // (len(like) * width))
+
+
+def blocks(frames: Tensor) -> tuple[Tensor, ...]:
+    """``frames`` (clips, frames, width) cut along time into even blocks."""
+    return frames.tensor_split(-(-frames.shape[1] // block_frames(frames, frames.shape[2])), 1)
+
+
+def join(parts: list[Tensor], dim: int = 1) -> Tensor:
+    """Blocks put together again."""
+    return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
+
+
+@lru_cache(maxsize=64)
+def table(device: torch.device, make: Callable[..., NDArray[Any]], *args: Hashable) -> Tensor:
+    """``make(*args)`` in single precision on ``device``, computed once."""
+    values = torch.from_numpy(make(*args))
+    return values.to(device, torch.complex64 if values.is_complex() else torch.float32).contiguous()

@@ -1,0 +1,72 @@
+"""Mel filters (Slaney's scale and area normalisation), decibels and cepstra."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from featstore.dsp.layout import Frames, table
+
+_HZ_PER_MEL = 200 / 3  # below 1 kHz, which is mel 15
+_LOG_PER_MEL = np.log(6.4) / 27  # above it
+_BAND = 16  # filters per product: narrower bands skip more zeros, wider ones make fewer calls
+
+
+class MelScale(NamedTuple):
+    sr: int
+    n_fft: int
+    n_mels: int
+    fmin: float
+    fmax: float
+
+
+def _filters(scale: MelScale) -> NDArray[np.float64]:
+    low, high = (
+        hz / _HZ_PER_MEL if hz < 1000 else 15 + np.log(hz / 1000) / _LOG_PER_MEL for hz in (scale.fmin, scale.fmax)
+    )
+    mels = np.linspace(low, high, scale.n_mels + 2)
+    corners = np.where(mels < 15, mels * _HZ_PER_MEL, 1000 * np.exp((mels - 15) * _LOG_PER_MEL))
+    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
+    hz = np.fft.rfftfreq(scale.n_fft, 1 / scale.sr)[:, None]
+    triangles = np.minimum((hz - left) / (centre - left), (right - hz) / (right - centre))
+    return triangles.clip(min=0) * 2 / (right - left)
+
+
+@lru_cache(maxsize=32)
+def _bands(device: torch.device, scale: MelScale) -> list[tuple[int, Tensor]]:
+    """The filter matrix without its zeros: for each run of filters, its first bin and its weights."""
+    filters = _filters(scale)
+    bands = []
+    for first in range(0, scale.n_mels, _BAND):
+        band = filters[:, first : first + _BAND]
+        used = np.flatnonzero(band.any(1))
+        low, high = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 1)
+        bands.append((low, torch.from_numpy(band[low:high].astype(np.float32)).to(device)))
+    return bands
+
+
+def mel(power: Tensor, scale: MelScale) -> Tensor:
+    """(clips, frames, bins) to (clips, frames, n_mels)."""
+    rows = power.flatten(0, 1)
+    parts = [rows.narrow(1, low, weights.shape[0]).mm(weights) for low, weights in _bands(power.device, scale)]
+    return torch.cat(parts, 1).view(*power.shape[:2], -1)
+
+
+def decibels(power: Frames) -> Tensor:
+    """``librosa.power_to_db``: no lower than -100 dB, nor than 80 dB below each clip's peak."""
+    floor = (power.filled(0).amax((1, 2), keepdim=True) * 1e-8).clamp_(min=1e-10)
+    return torch.maximum(power.values, floor).log10_().mul_(10)
+
+
+def _cosines(n_mels: int, n_mfcc: int) -> NDArray[np.float64]:
+    order = np.arange(n_mfcc)
+    basis = np.cos(np.pi * (np.arange(n_mels)[:, None] + 0.5) * order / n_mels)
+    return basis * np.sqrt(np.where(order == 0, 1, 2) / n_mels)
+
+
+def cepstrum(db: Tensor, n_mfcc: int) -> Tensor:
+    """The first coefficients of the orthonormal DCT-II along the last axis."""
+    return db @ table(db.device, _cosines, db.shape[-1], n_mfcc)

@@ -1,0 +1,164 @@
+"""Running recipes on a device: batch sizes, worker threads, transfers and running out of memory."""
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from functools import cache
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from featstore.audio.convert import as_float
+from featstore.devices import full_precision
+from featstore.dsp.frontends import FRONTENDS
+from featstore.dsp.layout import Frames
+from featstore.errors import FeatstoreError
+from featstore.features.analysis import analyse
+from featstore.features.recipes import Recipe, check_frontend
+from featstore.parallel import cores, ordered_map
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+_CPU_BATCH = 3 << 20  # values in a batch's frames
+_CUDA_STREAMS = 2  # one computes while the other copies
+_CUDA_MEMORY = 4 << 30  # for all streams; with the context and the tables, under 6 GiB
+_BYTES_PER_VALUE = 32  # peak memory per value in a batch's frames, with room to spare; twice that with separation
+
+
+@cache
+def _workers(count: int) -> ThreadPoolExecutor:
+    """Threads that each run torch on one core, which beats threads inside each operation."""
+    started = threading.Barrier(count + 1)
+
+    def use_one_core() -> None:
+        torch.get_num_threads()  # a thread's first call resets its count, so make that call now
+        torch.set_num_threads(1)
+        started.wait()
+
+    threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(count, "featstore")
+    for _ in range(count):
+        pool.submit(use_one_core)
+    started.wait()
+    torch.set_num_threads(threads)  # the workers also changed the default for later threads
+    return pool
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_workers.cache_clear)
+
+# glibc returns freed memory to the system, to be faulted in again page by page, until it has seen a larger block freed.
+np.empty(31 << 20, np.uint8)
+
+
+@cache
+def _idle_streams(device: torch.device) -> "SimpleQueue[torch.cuda.Stream]":
+    streams: SimpleQueue[torch.cuda.Stream] = SimpleQueue()
+    for _ in range(_CUDA_STREAMS):
+        streams.put(torch.cuda.Stream(device))
+    return streams
+
+
+@contextmanager
+def _own_stream(device: torch.device) -> Iterator[None]:
+    """Run on one of the device's few streams, and wait for it. Having few also bounds the memory in use."""
+    stream = _idle_streams(device).get()
+    try:
+        with torch.cuda.stream(stream):
+            yield
+        stream.synchronize()
+    finally:
+        _idle_streams(device).put(stream)
+
+
+def to_float(samples: Tensor) -> Tensor:
+    """Integer samples scaled to [-1, 1), as librosa loads them."""
+    if samples.is_floating_point():
+        return samples.float()
+    return samples.float().mul_(1 / (torch.iinfo(samples.dtype).max + 1))
+
+
+class Engine:
+    """Computes ``recipes``, which share a rate, on ``device``."""
+
+    def __init__(self, recipes: Sequence[Recipe], device: torch.device, frontend: str | None = None):
+        check_frontend(frontend)
+        self.recipes, self.device = recipes, device
+        self._cuda = device.type == "cuda"
+        self.frontend = frontend or ("nnaudio" if self._cuda else "fft")
+        budget = _CPU_BATCH
+        if self._cuda:
+            _idle_streams(device)  # made here, before the workers could each make their own
+            idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            memory = min((torch.cuda.mem_get_info(device)[0] + idle) * 2 // 3, _CUDA_MEMORY) // _CUDA_STREAMS
+            budget = memory // (_BYTES_PER_VALUE * (1 + any(recipe.name == "mixed-hpss" for recipe in recipes)))
+        overlap = max(recipe.params.get("n_fft", 2048) / recipe.params["hop_length"] for recipe in recipes)
+        self.batch_samples = int(budget / max(overlap, 2))
+
+    def map(self, function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
+        """``function`` over ``items`` on the workers, in order."""
+        count = _CUDA_STREAMS + 1 if self._cuda else min(torch.get_num_threads(), cores())
+        return ordered_map(_workers(count), function, items, 2 * count) if count > 1 else map(function, items)
+
+    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
+        """The positions of clips, grouped so that each batch fits and little of it is padding."""
+        shortest = 0.5 if self._cuda else 0.8  # of the batch's longest clip
+        batches: list[list[int]] = []
+        longest = 0
+        for position in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
+            length = lengths[position]
+            if batches and length >= shortest * longest and (len(batches[-1]) + 1) * longest <= self.batch_samples:
+                batches[-1].append(position)
+            else:
+                batches.append([position])
+                longest = length
+        return batches
+
+    def compute(self, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
+        """Each recipe's values, on the device, for one zero-padded batch (clips, samples)."""
+        try:
+            with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), full_precision():
+                ragged = lengths is not None and min(lengths) < samples.shape[1]
+                sizes = torch.tensor(lengths, device=self.device) if ragged else None
+                y = to_float(samples.to(self.device, non_blocking=True))
+                return analyse(y, sizes, self.recipes, FRONTENDS[self.frontend])
+        except torch.OutOfMemoryError:
+            if len(samples) == 1:
+                raise FeatstoreError(
+                    f"A clip of {samples.shape[1]:,} samples does not fit in the free memory of {self.device}. "
+                    "Use a shorter --window, or --device cpu."
+                ) from None
+        # Outside the handler, whose traceback holds the failed attempt's memory.
+        y = sizes = None  # type: ignore[assignment]
+        half = len(samples) // 2
+        self.batch_samples = min(self.batch_samples, half * samples.shape[1])
+        first = self.compute(samples[:half], lengths and lengths[:half])
+        second = self.compute(samples[half:], lengths and lengths[half:])
+        return [Frames.concatenate(pair) for pair in zip(first, second, strict=True)]
+
+    def __call__(self, clips: Sequence[NDArray[Any]]) -> list[list[NDArray[np.float32]]]:
+        """From mono clips on the host (int16 or float32) to each clip's (frames, bins) per recipe, on the host."""
+        results: list[list[NDArray[np.float32]]] = [[] for _ in clips]
+        for batch in self.batches([len(clip) for clip in clips]):
+            lengths = [len(clips[position]) for position in batch]
+            narrow = all(clips[position].dtype == np.int16 for position in batch)
+            dtype = torch.int16 if narrow else torch.float32
+            samples = torch.empty(len(batch), lengths[0], dtype=dtype, device="cpu", pin_memory=self._cuda)
+            for row, position in zip(samples.numpy(), batch, strict=True):
+                clip = clips[position]
+                row[: len(clip)] = clip if narrow else as_float(clip)
+                row[len(clip) :] = 0
+            with _own_stream(self.device) if self._cuda else nullcontext():
+                computed = [frames.to_host() for frames in self.compute(samples, lengths)]
+            for values, counts in computed:
+                sizes = [values.shape[1]] * len(batch) if counts is None else counts.tolist()
+                for position, rows, size in zip(batch, values.numpy(), sizes, strict=True):
+                    results[position].append(rows[:size])
+        return results

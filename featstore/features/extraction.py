@@ -1,0 +1,169 @@
+"""``featstore.extract``: features of audio that is already in memory."""
+
+import threading
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from featstore.audio.convert import resample
+from featstore.devices import resolve_device
+from featstore.errors import AudioError
+from featstore.features.engine import Engine, to_float
+from featstore.features.recipes import Recipe, feature_named, make_recipe
+
+Audio = NDArray[Any] | Tensor
+Device = str | torch.device | None
+_MOST_CHANNELS = 8
+
+
+@overload
+def extract(
+    audio: Audio, sr: int, feature: str = ..., *, device: Device = ..., frontend: str | None = ..., **params: Any
+) -> Tensor: ...
+@overload
+def extract(
+    audio: list[Any], sr: int, feature: str = ..., *, device: Device = ..., frontend: str | None = ..., **params: Any
+) -> list[Tensor]: ...
+@overload
+def extract(
+    audio: Audio | list[Any],
+    sr: int,
+    feature: list[str] | tuple[str, ...],
+    *,
+    device: Device = ...,
+    frontend: str | None = ...,
+    **params: Any,
+) -> dict[str, Any]: ...
+def extract(
+    audio: Audio | list[Any],
+    sr: int,
+    feature: str | Sequence[str] = "mixed",
+    *,
+    device: Device = None,
+    frontend: str | None = None,
+    **params: Any,
+) -> Any:
+    """Compute a feature, equal to what librosa gives for each clip on its own.
+
+    Args:
+        audio: An array or tensor (..., samples), or a list of 1-D clips of any lengths. Floats are taken as they
+            are; int16 and int32 are scaled to [-1, 1).
+        sr: The audio's sample rate.
+        feature: A feature's name, or several names, which then share their intermediates.
+        device: Where to compute and leave the result: ``auto``, ``cpu`` or ``cuda[:N]``. By default, where the audio is.
+        frontend: ``fft`` (the default on a CPU) or ``nnaudio`` (the default on CUDA).
+        params: Parameters, such as ``n_mels=64``. Each applies to the features that have it.
+
+    Returns:
+        A float32 tensor (..., frames, bins), or (..., values) for ``mixed`` and ``mixed-hpss``, with no gradient.
+        For a list of clips, a list of those. For several features, a dict by name.
+
+    Raises:
+        UsageError: An unknown feature or parameter.
+        AudioError: The audio is empty, not finite, not made of samples, or at a rate too low for the feature.
+
+    Example:
+        >>> extract(np.zeros((3, 16000)), sr=16000, feature="logmel", n_mels=64).shape
+        torch.Size([3, 32, 64])
+    """
+    names = [feature] if isinstance(feature, str) else list(feature)
+    known = {key for name in names for key in feature_named(name).defaults}
+    recipes = [
+        make_recipe(name, sr, {k: v for k, v in params.items() if k in feature_named(name).defaults or k not in known})
+        for name in names
+    ]
+    listed = isinstance(audio, list | tuple)
+    clips = [_samples(clip, single=True) for clip in audio] if listed else [_samples(audio, single=False)]
+    target = resolve_device(device) if device is not None else clips[0].device if clips else torch.device("cpu")
+
+    results: dict[str, Any] = {}
+    for rate in {recipe.sr for recipe in recipes}:
+        group = [recipe for recipe in recipes if recipe.sr == rate]
+        engine = Engine(group, target, frontend)
+        at_rate = clips if rate == sr else [_resample(clip, sr, rate) for clip in clips]
+        values = _extract_list(engine, at_rate) if listed else _extract_stack(engine, at_rate[0])
+        results.update(zip((recipe.name for recipe in group), values, strict=True))
+    return results[feature] if isinstance(feature, str) else {name: results[name] for name in names}
+
+
+def _samples(audio: Any, *, single: bool) -> Tensor:
+    if isinstance(audio, np.ndarray) and audio.dtype.kind in "fi":
+        audio = torch.from_numpy(np.require(audio, audio.dtype.newbyteorder("="), "CW"))
+    if not isinstance(audio, Tensor) or not (audio.is_floating_point() or audio.dtype in (torch.int16, torch.int32)):
+        found = getattr(audio, "dtype", type(audio).__name__)
+        raise AudioError(f"Audio must be an array or tensor of floats, int16 or int32, not {found}.")
+    shape = tuple(audio.shape)
+    if not shape or not audio.numel():
+        raise AudioError(f"Audio of shape {shape} has no samples.")
+    if single and len(shape) > 1:
+        raise AudioError(f"A clip in a list has shape {shape}, but must be 1-D. Pick or average its channels.")
+    if len(shape) > 1 and shape[-1] <= _MOST_CHANNELS < shape[-2]:
+        raise AudioError(f"Audio of shape {shape} looks like (samples, channels). Transpose it: samples come last.")
+    return audio.detach()
+
+
+def _resample(audio: Tensor, sr: int, rate: int) -> Tensor:
+    rows = to_float(audio).reshape(-1, audio.shape[-1]).cpu().numpy()
+    return torch.from_numpy(np.stack([resample(row, sr, rate) for row in rows])).view(*audio.shape[:-1], -1)
+
+
+def _check_finite(samples: Tensor) -> None:
+    if samples.is_floating_point() and not samples.sum(dtype=torch.float32).isfinite():
+        raise AudioError("The audio holds NaN or infinite samples.")
+
+
+def _each(engine: Engine, function: Any, batches: Sequence[Any]) -> None:
+    # On CUDA the work stays on the caller's stream, in order with whatever made the audio.
+    spread = len(batches) > 1 and engine.device.type == "cpu"
+    for _ in engine.map(function, batches) if spread else map(function, batches):
+        pass
+
+
+def _shaped(values: Tensor, recipe: Recipe) -> Tensor:
+    return values.squeeze(-2) if recipe.vector else values
+
+
+def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
+    rows = audio.reshape(-1, audio.shape[-1])
+    outputs: list[Tensor] = []
+    lock = threading.Lock()
+
+    def fill(batch: list[int]) -> None:
+        span = slice(batch[0], batch[-1] + 1)
+        samples = rows[span].to(engine.device)
+        _check_finite(samples)
+        computed = [frames.values for frames in engine.compute(samples)]
+        with lock, torch.inference_mode(False):
+            if not outputs:
+                outputs.extend(values.new_empty(len(rows), *values.shape[1:]) for values in computed)
+        for output, values in zip(outputs, computed, strict=True):
+            output[span] = values
+
+    _each(engine, fill, engine.batches([rows.shape[1]] * len(rows)))
+    return [
+        _shaped(output.view(*audio.shape[:-1], *output.shape[1:]), recipe)
+        for output, recipe in zip(outputs, engine.recipes, strict=True)
+    ]
+
+
+def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
+    outputs: list[dict[int, Tensor]] = [{} for _ in engine.recipes]
+
+    def fill(batch: list[int]) -> None:
+        members = [clips[position] for position in batch]
+        if len({(clip.dtype, clip.device) for clip in members}) > 1:
+            members = [to_float(clip).to(engine.device) for clip in members]
+        samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True).to(engine.device)
+        _check_finite(samples)
+        computed = engine.compute(samples, [len(clip) for clip in members])
+        for output, recipe, (values, counts) in zip(outputs, engine.recipes, computed, strict=True):
+            sizes = [values.shape[1]] * len(batch) if counts is None else counts.tolist()
+            for position, rows, size in zip(batch, values.clone(), sizes, strict=True):
+                output[position] = _shaped(rows[:size], recipe)
+
+    _each(engine, fill, engine.batches([len(clip) for clip in clips]))
+    return [[output[position] for position in range(len(clips))] for output in outputs]

@@ -1,0 +1,45 @@
+"""Thread helpers. Decoding, compression and tensor operations all release the GIL."""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Executor, Future
+from typing import TypeVar
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+def cores() -> int:
+    """How many cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def ordered_map(pool: Executor, function: Callable[[_T], _R], items: Iterable[_T], ahead: int) -> Iterator[_R]:
+    """``map`` on ``pool``, never more than ``ahead`` items beyond the consumer."""
+    running: deque[Future[_R]] = deque()
+    try:
+        for item in items:
+            running.append(pool.submit(function, item))
+            if len(running) > ahead:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def runs(items: Iterable[_T], size: Callable[[_T], float], limit: float) -> Iterator[list[_T]]:
+    """``items`` in consecutive runs, whose sizes add up to ``limit`` at most, unless one alone exceeds it."""
+    run: list[_T] = []
+    total = 0.0
+    for item in items:
+        weight = size(item)
+        if run and total + weight > limit:
+            yield run
+            run, total = [], 0
+        run.append(item)
+        total += weight
+    if run:
+        yield run

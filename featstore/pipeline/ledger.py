@@ -1,0 +1,137 @@
+"""A store's list of clips while a build reconciles it with the recordings on disk."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from featstore.datasets import splits
+from featstore.datasets.recording import Recording
+from featstore.errors import FeatstoreError
+from featstore.store.table import Clip, Settings
+
+Identity = tuple[str, int | None, str]
+_MOST_MISSING = 0.1  # of a store's clips; more than that was archived, not deleted
+_MOST_FAILED = 0.5  # more than that is trouble with the disk or a sync, not with the files
+_GROUP_SECONDS = 60  # windows of a long recording are grouped in blocks of time
+
+
+def identity(item: Clip | Recording) -> Identity:
+    return item.id, item.snr, item.path
+
+
+class Ledger:
+    """``recordings`` are those on disk, at the SNR ``scope`` if that is given."""
+
+    def __init__(self, clips: Sequence[Clip], recordings: Sequence[Recording], settings: Settings, scope: int | None):
+        self._settings = settings
+        self._pattern = re.compile(settings.group) if settings.group else None
+        # These two settings decide a file's windows and which of them are silent, so the stamp covers them.
+        self._suffix = f"/{settings.window}/{settings.channel}" if settings.window or settings.channel else ""
+        self._before = len(clips)
+        self._read: set[str] = set()
+        self._growing: list[Clip] = []
+        self._failed: list[Identity] = []
+        self.entries: dict[Identity, list[Clip]] = defaultdict(list)
+        for clip in clips:
+            self.entries[clip.id, clip.snr, clip.path].append(clip)
+
+        self.unchanged: list[Recording] = []
+        self.changed: list[Recording] = []
+        present = set()
+        for recording in recordings:
+            key = identity(recording)
+            held = self.entries.get(key)
+            if held and recording.files[0].stamp is None:
+                continue  # a manifest still lists it, but it is gone
+            present.add(key)
+            if held and held[0].stamp == self._stamp(recording):
+                self.unchanged.append(recording)
+                self.entries[key] = [self._described(recording, clip, clip.stamp) for clip in held]
+            else:
+                self._group(recording)  # so that a pattern that does not fit stops the build before it starts
+                self.changed.append(recording)
+        self._units = {key[:2] for key in present}
+        elsewhere = self.entries.keys() - present
+        self._absent = {key for key in elsewhere if scope in (None, key[1])}
+        self.out_of_scope = [clip for key in elsewhere - self._absent for clip in self.entries[key]]
+
+    def _stamp(self, recording: Recording) -> str:
+        return "+".join([file.stamp or "" for file in recording.files]) + self._suffix
+
+    def _group(self, recording: Recording) -> str | None:
+        if self._pattern is None:
+            return recording.group
+        match = self._pattern.search(recording.path)
+        if match is None:
+            raise FeatstoreError(f"--group '{self._pattern.pattern}' does not match {recording.path}.")
+        return "/".join(match.groups("")) or match[0]
+
+    def _described(self, recording: Recording, clip: Clip, stamp: str | None) -> Clip:
+        """``clip`` with what the layout now says about it. A silent clip is never normal."""
+        group = self._group(recording)
+        if group is None:
+            group = recording.path
+            if clip.window is not None:
+                group += f"#{int(clip.start // _GROUP_SECONDS)}"
+        muted = clip.silent and recording.label != "anomaly"
+        label, listed = (None, None) if muted else (recording.label, recording.split)
+        return Clip(
+            *(recording.id, recording.path, label, clip.split, group, recording.snr, recording.domain),
+            *(recording.attributes, clip.start, clip.end, clip.window, clip.silent, False, clip.content, stamp, listed),
+        )
+
+    def add(self, recording: Recording, clip: Clip, *, last: bool) -> None:
+        """Enter the next clip of a recording. Its old clips stay until its last new one is in."""
+        key = identity(recording)
+        if not clip.window:
+            self._growing = []
+        self._growing.append(
+            self._described(recording, clip, self._stamp(recording) if last and not clip.window else None)
+        )
+        self._read.add(clip.content)
+        if last and clip.window:
+            self._growing = [window._replace(stamp=self._stamp(recording)) for window in self._growing]
+        held = self.entries.get(key)
+        if last or not held or (held[0].stamp is None and len(held) < len(self._growing)):
+            self.entries[key] = self._growing
+
+    def fail(self, recording: Recording) -> None:
+        key = identity(recording)
+        if held := self.entries.get(key):
+            if held[0].stamp is None:
+                del self.entries[key]
+            else:
+                self._failed.append(key)
+
+    def _gone(self, renamed: set[str]) -> list[Clip]:
+        return [clip for key in self._absent for clip in self.entries.get(key, ()) if clip.content not in renamed]
+
+    def staying(self, renamed: Iterable[str] = ()) -> list[Clip]:
+        """The clips whose audio is gone but that stay, unless they are pruned."""
+        gone = self._gone({*self._read, *renamed})
+        if len(gone) > _MOST_MISSING * self._before:
+            return gone
+        return [clip for clip in gone if clip.archived or (clip.id, clip.snr) not in self._units]
+
+    def close(self, *, prune: bool) -> tuple[int, list[Clip]]:
+        """Settle the clips whose audio is gone or unreadable. Returns how many left, and those that stay."""
+        gone = self._gone(self._read)
+        unreadable = [clip for key in self._failed for clip in self.entries[key]]
+        staying = [] if prune else self.staying()
+        if not prune and len(unreadable) > _MOST_FAILED * self._before:
+            staying += unreadable
+        for key in (*self._absent, *self._failed):
+            self.entries.pop(key, None)
+        self._absent = set()
+        for clip in staying:
+            self.entries[identity(clip)].append(clip._replace(archived=True))
+        return len(set(gone) - set(staying)), staying
+
+    def clips(self, *, balanced: bool) -> list[Clip]:
+        """The table as it now stands, in order and with its splits."""
+        clips = []
+        for key in sorted(self.entries, key=lambda key: (key[0], key[1] or 0, key[2])):
+            held = self.entries[key]
+            clips += [clip for clip in held if clip.content not in self._read] if key in self._absent else held
+        assigned = splits.assign(clips, balanced=balanced)
+        return [c if c.split == split else c._replace(split=split) for c, split in zip(clips, assigned, strict=True)]

@@ -1,0 +1,70 @@
+"""Zarr v3 arrays of float32 rows, chunk by chunk.
+
+Chunks go straight through numcodecs. zarr-python takes 0.4 s to import, and reads a missing chunk as the fill value.
+"""
+
+from typing import Any
+
+import numpy as np
+import xxhash
+from numcodecs import CRC32C, Blosc
+from numpy.typing import NDArray
+
+Rows = NDArray[np.float32]
+_CHUNK_BYTES = 1 << 19
+_BLOSC = Blosc("lz4", clevel=5, shuffle=Blosc.SHUFFLE)
+_CRC = CRC32C(location="end")
+
+
+def rows_per_chunk(width: int) -> int:
+    return max(_CHUNK_BYTES // (4 * width), 1)
+
+
+def key(id_: str, array: str, index: int) -> str:
+    return f"{id_}/{array}/c.{index}.0"
+
+
+def spanned(start: int, rows: int, chunk_rows: int) -> range:
+    """The chunks that hold ``rows`` rows from ``start``."""
+    return range(start // chunk_rows, (start + rows - 1) // chunk_rows + 1)
+
+
+def encode(chunk: Rows) -> memoryview:
+    return memoryview(_CRC.encode(_BLOSC.encode(chunk)))
+
+
+def decode(data: bytes, shape: tuple[int, int]) -> Rows | None:
+    """The chunk's rows, or None if ``data`` is not such a chunk."""
+    try:
+        return np.frombuffer(_BLOSC.decode(_CRC.decode(data)), "<f4").reshape(shape)
+    except (RuntimeError, ValueError):
+        return None
+
+
+def checksum(rows: Rows) -> int:
+    """48 bits, which every JSON reader keeps exact."""
+    return xxhash.xxh3_64_intdigest(rows.data) >> 16
+
+
+def group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+
+
+def array_metadata(name: str, shape: tuple[int, int], chunk_rows: int, attributes: dict[str, Any]) -> dict[str, Any]:
+    blosc = {"cname": _BLOSC.cname, "clevel": _BLOSC.clevel, "shuffle": "shuffle", "typesize": 4, "blocksize": 0}
+    return {
+        "zarr_format": 3,
+        "node_type": "array",
+        "shape": list(shape),
+        "data_type": "float32",
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [chunk_rows, shape[1]]}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": "NaN",
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            {"name": "blosc", "configuration": blosc},
+            {"name": "crc32c"},
+        ],
+        "dimension_names": [f"{name}_row", f"{name}_bin"],
+        "attributes": attributes,
+    }

@@ -1,0 +1,159 @@
+"""``featstore.open``: a store as its last commit left it."""
+
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from featstore.errors import DamagedError, StoreError
+from featstore.features.recipes import FEATURES, Recipe
+from featstore.parallel import cores, ordered_map, runs
+from featstore.store.chunks import Rows
+from featstore.store.table import RECORD, Clip, Column, Extent, Settings, Table
+from featstore.store.values import ValueReader, fetcher
+
+_RUN_BYTES = 1 << 22  # what one thread reads at a time
+_MOST_THREADS = 8
+
+
+class Store:
+    """One machine's clips and features.
+
+    The list of clips is that of the commit at opening. Reads are safe from any thread and during a build.
+    """
+
+    def __init__(self, location: str | os.PathLike[str]):
+        self.location = os.fspath(location).rstrip("/") or "/"
+        self._fetch = fetcher(self.location)
+        record = self._read_record()
+        self._table = Table.from_json(record, self.location)
+        self._latest = (self._table, hash(record))  # the newest commit seen, for finding values that have moved
+        self._arrays = self._table.arrays()
+        self._local = threading.local()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Store, (self.location,)  # for a DataLoader's workers
+
+    def __repr__(self) -> str:
+        return f"<Store {self.location}: {len(self.clips())} clips of {', '.join(self.features)}>"
+
+    def _read_record(self) -> bytes:
+        try:
+            return self._fetch(RECORD)
+        except (FileNotFoundError, NotADirectoryError):
+            near = sorted(path.name for path in Path(self.location).parent.glob("*.zarr") if (path / RECORD).exists())
+            remedy = f"Beside it: {', '.join(near)}." if near else "Make one with featstore build."
+            raise StoreError(f"There is no store at {self.location}. {remedy}") from None
+        except OSError as error:
+            raise StoreError(f"The store at {self.location} cannot be read: {error}") from None
+
+    @property
+    def machine(self) -> str:
+        return self._table.machine
+
+    @property
+    def layout(self) -> str:
+        """The layout that it was built from, or ``arrays``."""
+        return self._table.layout
+
+    @property
+    def roots(self) -> list[str]:
+        """Where builds found the audio, the latest last."""
+        return list(self._table.roots)
+
+    @property
+    def settings(self) -> Settings:
+        return self._table.settings
+
+    @property
+    def ids(self) -> list[str]:
+        return sorted({clip.id for clip in self.clips()})
+
+    @property
+    def features(self) -> list[str]:
+        return list(self._arrays)
+
+    def clips(self, *, id: str | None = None, label: str | None = None, split: str | None = None) -> list[Clip]:
+        """The clips, ordered by ID, SNR, path and time; optionally only those of one ID, label or split."""
+        clips = self._table.clips
+        # While a feature is being recomputed, a new clip has only the new value, which is not yet visible.
+        for column in self._table.columns.values():
+            if column.staged and column.recipe.name in self._arrays:
+                clips = [clip for clip in clips if self.has(clip, column.recipe.name)]
+        return [c for c in clips if id in (None, c.id) and label in (None, c.label) and split in (None, c.split)]
+
+    def _column(self, feature: str) -> Column:
+        if feature not in self._arrays:
+            remedy = f" Add it with: featstore build --features {feature}" if feature in FEATURES else ""
+            raise StoreError(f"{self.location} has no feature '{feature}'; it has {', '.join(self._arrays)}.{remedy}")
+        return self._table.columns[self._arrays[feature]]
+
+    def _extent(self, clip: Clip, feature: str) -> Extent:
+        extent = self._column(feature).extents.get((clip.id, clip.content))
+        if extent is None:
+            raise StoreError(f"{self.location} has no '{feature}' for {clip.path}. Build again with its audio present.")
+        return extent
+
+    def recipe(self, feature: str) -> Recipe:
+        return self._column(feature).recipe
+
+    def has(self, clip: Clip, feature: str) -> bool:
+        """Whether the clip has a value. It lacks one if its audio was away when the feature was added."""
+        return (clip.id, clip.content) in self._column(feature).extents
+
+    def shape(self, clip: Clip, feature: str) -> tuple[int, ...]:
+        """The shape that ``read`` returns, without reading."""
+        column, rows = self._column(feature), self._extent(clip, feature)[1]
+        return (column.width,) if column.recipe.vector else (rows, column.width)
+
+    def read(self, clip: Clip, feature: str) -> Rows:
+        """The clip's value: float32 (frames, bins), or (values,) for a vector feature.
+
+        Raises:
+            DamagedError: A chunk is missing or corrupt.
+            StoreError: The store has no such value, or a build has removed it since the store was opened.
+        """
+        recipe = self.recipe(feature)
+        self._extent(clip, feature)
+        if not hasattr(self._local, "values"):
+            self._local.values = ValueReader(self.location, self._fetch)
+        values: ValueReader = self._local.values
+        retried = False
+        while True:
+            table, commit = self._latest
+            array = table.arrays().get(feature, "")
+            column = table.columns.get(array)
+            if not column or column.recipe != recipe or (clip.id, clip.content) not in column.extents:
+                raise StoreError(f"A build has removed or recomputed {clip.path}. Open {self.location} again.")
+            try:
+                rows = values.value(clip.id, array, column, column.extents[clip.id, clip.content])
+                return rows[0] if recipe.vector else rows
+            except DamagedError:
+                # A build may have moved the value. It is damage only if a fresh read under the latest commit fails.
+                values.forget()
+                record = self._read_record()
+                if hash(record) != commit:
+                    self._latest = (Table.from_json(record, self.location), hash(record))
+                elif retried:
+                    raise
+                retried = True
+
+    def read_many(self, clips: Iterable[Clip], feature: str) -> Iterator[Rows]:
+        """``read`` for each clip in turn, prefetched on threads. Runs of clips in the store's order are fastest."""
+        row_bytes = 4 * self._column(feature).width
+        threads = min(cores(), _MOST_THREADS)
+        batches = runs(clips, lambda clip: self._extent(clip, feature)[1] * row_bytes, _RUN_BYTES)
+        with ThreadPoolExecutor(threads) as pool:
+            for values in ordered_map(pool, lambda run: [self.read(clip, feature) for clip in run], batches, threads):
+                yield from values
+
+
+def open(location: str | os.PathLike[str]) -> Store:
+    """Open the store at a path or URL for reading.
+
+    Raises:
+        StoreError: There is no store there, or not one that this version reads.
+    """
+    return Store(location)
