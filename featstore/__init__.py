@@ -6,6 +6,7 @@ Names are imported on first use, so that reading a store or asking for help neve
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from featstore import console
 from featstore.errors import AudioError, DamagedError, FeatstoreError, StoreError, UsageError
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ __all__ = [
     "UsageError",
     "Verification",
     "build",
+    "console",
     "extract",
     "fetch",
     "from_arrays",

@@ -12,13 +12,7 @@ import featstore
 from featstore import console
 from featstore.errors import UsageError
 
-app = typer.Typer(
-    help="Compute librosa-exact audio features and cache them in Zarr stores.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
+app = console.command_line("Compute librosa-exact audio features and cache them in Zarr stores.")
 StoreArgument = Annotated[str, Argument(help="A store's path or URL, such as fan.zarr.")]
 Root = Annotated[Path | None, Option(help="Where the recordings are. Default: $FEATSTORE_DATA, else ./data.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]

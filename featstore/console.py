@@ -9,8 +9,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 from featstore.errors import FeatstoreError, UsageError
+
+if TYPE_CHECKING:
+    from typer import Typer
 
 _LINE_EVERY = 10  # seconds between progress lines where stderr is no terminal
 
@@ -20,6 +24,13 @@ class _Stderr(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         print(record.getMessage(), file=sys.stderr)
+
+
+def command_line(summary: str) -> "Typer":
+    from typer import Typer
+
+    plain: dict[str, Any] = {"add_completion": False, "pretty_exceptions_enable": False, "rich_markup_mode": None}
+    return Typer(help=summary, no_args_is_help=True, **plain)
 
 
 def run(app: Callable[[], object]) -> None:

@@ -124,7 +124,7 @@ class Deviation(NamedTuple):
     tolerance: float
     unit: str
     flipped: bool = False  # measured at a tuning that all but tied with librosa's
-    noiseless: bool = False  # librosa's own value moves about as far when the samples change by a rounding error
+    noiseless: bool = False  # bare clicks: their spectrum is flat, so its peaks and tuning are rounding noise
 
     @property
     def ok(self) -> bool:
@@ -144,11 +144,6 @@ def _rival_tunings(part: Part) -> Iterator[float]:
         yield from tunings[:-1][votes >= max(votes.max() - 3, 1)]
 
 
-def _dithered(y: Array) -> Array:
-    noise = np.random.default_rng(0).standard_normal(len(y), np.float32)
-    return y + noise * np.float32(2e-7) * np.sqrt(np.mean(y**2))
-
-
 def compare(ours: Array, y: Array, recipe: Recipe) -> list[Deviation]:
     """The deviation of each part of ``ours`` from librosa's value for the clip ``y``."""
 
@@ -159,7 +154,7 @@ def compare(ours: Array, y: Array, recipe: Recipe) -> list[Deviation]:
     rest = np.atleast_2d(ours)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # about short and silent clips, which are compared all the same
-        for index, part in enumerate(_parts(y, recipe)):
+        for part in _parts(y, recipe):
             measure, tolerance, unit = _TOLERANCES[part.name]
             theirs = value(part)
             mine, rest = np.split(rest, [theirs.shape[1]], axis=1)
@@ -169,8 +164,7 @@ def compare(ours: Array, y: Array, recipe: Recipe) -> list[Deviation]:
                 closest = min((measure(mine, value(part, tuning=t)) for t in _rival_tunings(part)), default=np.inf)
                 if closest <= tolerance:
                     deviation = deviation._replace(error=closest, flipped=True)
-            if comparable and not deviation.ok and part.name in ("chroma", "tonnetz", "contrast"):
-                wobble = measure(value(_parts(_dithered(y), recipe)[index]), theirs)
-                deviation = deviation._replace(noiseless=deviation.error <= 4 * wobble)
+                elif np.count_nonzero(y) < 0.01 * len(y):
+                    deviation = deviation._replace(noiseless=bool(np.abs(mine).max() <= 1))
             deviations.append(deviation)
     return deviations

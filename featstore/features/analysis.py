@@ -43,6 +43,7 @@ class Analysis:
     def _frames(self, values: Tensor, hop_length: int) -> Frames:
         return Frames(values, spectrum.frame_counts(self._lengths, hop_length))
 
+    @_shared
     def _blocks(self, n_fft: int, hop_length: int, reflect: bool = False) -> tuple[Tensor, ...]:
         return blocks(spectrum.centred_frames(self._y, self._lengths, n_fft, hop_length, reflect=reflect))
 
@@ -88,8 +89,9 @@ class Analysis:
     @_shared
     def _contrast(self, n_fft: int, hop_length: int, fmin: float, n_bands: int, quantile: float) -> Frames:
         counts = spectrum.frame_counts(self._lengths, hop_length)
-        power = self._power(n_fft, hop_length)
-        return Frames(contrast.contrast(power, counts, self._sr, fmin=fmin, n_bands=n_bands, quantile=quantile), counts)
+        frames, power = self._blocks(n_fft, hop_length), self._power(n_fft, hop_length)
+        values = contrast.contrast(frames, power, counts, self._sr, fmin=fmin, n_bands=n_bands, quantile=quantile)
+        return Frames(values, counts)
 
     def _means(
         self, pitches: Frames, centroids: Frames, n_fft: int, hop_length: int, n_mels: int, n_mfcc: int, n_bands: int

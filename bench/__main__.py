@@ -1,0 +1,111 @@
+"""The benchmarks' command line. Each prints Markdown, and leaves it in the results folder."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Annotated
+
+import typer
+from typer import Option
+
+from bench import report, sounds
+from featstore import console
+
+app = console.command_line("Measure featstore beside its peers. Keep the machine otherwise idle.")
+Data = Annotated[
+    Path | None, Option(exists=True, help="A folder of recordings to cut the clips from. Default: synthetic.")
+]
+Full = Annotated[bool, Option("--full", help="Every case, not only the headline ones.")]
+Rounds = Annotated[int, Option(min=1, help="How often to repeat each measurement.")]
+RESULTS = Path(os.environ.get("FEATSTORE_RESULTS", "results"))
+
+
+def _publish(name: str, data: Path | None, sections: Iterable[str]) -> None:
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    with (RESULTS / f"{name}.md").open("w") as file:
+        for section in chain([report.machine(data)], sections):
+            for stream in (file, sys.stdout):
+                print(section, end="\n\n", file=stream, flush=True)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    RESULTS.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=RESULTS) as folder:  # on a real disk, which /tmp may not be
+        yield Path(folder)
+
+
+@app.command()
+def extract(
+    data: Data = None,
+    full: Full = False,
+    feature: Annotated[list[str] | None, Option(help="Only these features.")] = None,
+    rounds: Rounds = 5,
+) -> None:
+    """Extraction in memory, beside librosa, torchaudio, nnAudio and audioFlux."""
+    from bench import extract
+
+    results = extract.run(extract.jobs(feature or [], full=full), data, rounds)
+    _publish("extract", data, [extract.tables(results)])
+    extract.plot(results, RESULTS / "extract.png", report.card())
+
+
+@app.command()
+def build(data: Data = None, full: Full = False, rounds: Rounds = 3) -> None:
+    """Whole builds beside librosa and joblib; start-up; increments. --full writes 10 GB of scratch files."""
+    from bench import build
+
+    def sections(work: Path) -> Iterator[str]:
+        tape = sounds.load_tape(data)
+        yield build.start_up(tape, work, 2 * rounds + 1)
+        yield build.beside_librosa(tape, [build.USUAL, *build.SHAPES * full], work, rounds)
+        yield build.increments(tape, [200, 2000, *[20_000] * full], work, 2 * rounds + 1)
+
+    with _scratch() as work:
+        _publish("build", data, sections(work))
+
+
+@app.command()
+def read(data: Data = None, rounds: Rounds = 5) -> None:
+    """Reading logmel from a store, beside recomputing it."""
+    from bench import read
+
+    with _scratch() as work:
+        _publish("read", data, [read.run(sounds.load_tape(data), sounds.Case(2000, 10), work, rounds)])
+
+
+@app.command()
+def accuracy(
+    data: Annotated[Path, Option(exists=True, help="A folder with mimii/ and mimii-mean-logmel.npz.")],
+    seeds: Annotated[int, Option(min=1)] = 3,
+) -> None:
+    """The FC U-Net's AUC on real recordings: the default beside --paper."""
+    from bench import accuracy
+
+    with _scratch() as work:
+        _publish("accuracy", data, [accuracy.run(data, work, seeds)])
+
+
+@app.command()
+def gpu_check(data: Data = None) -> None:
+    """The GPU tests and benchmarks, in under 8 minutes. Without a GPU, a rehearsal on the CPU."""
+    from bench import gpu_check
+
+    outcomes = []
+
+    def sections(work: Path) -> Iterator[str]:
+        for section, passed in gpu_check.run(data, work):
+            outcomes.append(passed)
+            yield section
+
+    with _scratch() as work:
+        _publish("gpu-check", data, sections(work))
+    raise typer.Exit(not all(outcomes))
+
+
+if __name__ == "__main__":
+    console.run(app)

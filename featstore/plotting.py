@@ -1,0 +1,98 @@
+"""``featstore.plot``: what a machine's normal and anomalous clips look like."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure, SubFigure
+
+from featstore.errors import StoreError, UsageError
+from featstore.store.reader import Store
+from featstore.store.table import Clip
+
+_COLOURS = {"normal": "#1f6fb4", "anomaly": "#d1495b", None: "#666666"}
+_SPECTRA = {"logmel": "dB", "mel": "dB", "stft": "dB", "pcen": "PCEN", "pcen-image": "PCEN"}  # the first choice first
+_MOST_CLIPS = 500  # per label, behind the curves
+_PITCHES = ["C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B"]
+_AXES = ["5 x", "5 y", "m3 x", "m3 y", "M3 x", "M3 y"]
+Labelled = dict[str | None, list[Clip]]
+
+
+def _spectrograms(figure: SubFigure, store: Store, feature: str, clips: Sequence[Clip]) -> None:
+    recipe = store.recipe(feature)
+    images = [store.read(clip, feature).T for clip in clips]
+    if recipe.sr and feature in ("mel", "stft"):
+        images = [(10 if feature == "mel" else 20) * np.log10(image + 1e-10) for image in images]
+    low, high = np.percentile(np.concatenate([image.ravel() for image in images]), [0.5, 99.99])
+    step = recipe.params["hop_length"] / recipe.sr if recipe.sr else 1
+    panels = figure.subplots(1, len(clips), sharey=True, squeeze=False)[0]
+    for axes, clip, image in zip(panels, clips, images, strict=True):
+        extent = (clip.start, clip.start + image.shape[1] * step, 0, len(image))
+        shown = axes.imshow(image, "magma", origin="lower", aspect="auto", vmin=low, vmax=high, extent=extent)
+        name = clip.path if len(clip.path) < 60 else f"...{clip.path[-57:]}"
+        name = name.encode(errors="replace").decode()
+        axes.set_title(f"{clip.label or 'unlabelled'}: {name}", color=_COLOURS[clip.label], fontsize=10)
+        axes.set_xlabel("seconds" if recipe.sr else "frame")
+    panels[0].set_ylabel(f"{feature} bin")
+    figure.colorbar(shown, ax=panels, label=_SPECTRA.get(feature, ""), pad=0.01)
+
+
+def _vectors(figure: SubFigure, store: Store, feature: str, labelled: Labelled) -> None:
+    recipe = store.recipe(feature)
+    values = {
+        label: np.stack(list(store.read_many(clips[:: -(-len(clips) // _MOST_CLIPS)], feature)))
+        for label, clips in labelled.items()
+    }
+    parts = {feature: next(iter(values.values())).shape[1]}
+    if recipe.sr:
+        sizes = recipe.params
+        parts = {"MFCC": sizes["n_mfcc"], "chroma": 12, "mel (dB)": sizes["n_mels"]}
+        parts |= {"contrast (dB)": sizes["n_bands"] + 1, "tonnetz": 6}
+    start = 0
+    panels = figure.subplots(1, len(parts), squeeze=False)[0]
+    for axes, (name, size) in zip(panels, parts.items(), strict=True):
+        for label, rows in values.items():
+            part = rows[:, start : start + size]
+            part = 10 * np.log10(part + 1e-20) if name == "mel (dB)" else part
+            low, middle, high = np.percentile(part, [10, 50, 90], axis=0)
+            axes.plot(middle, color=_COLOURS[label], label=f"{label or 'unlabelled'} ({len(rows)})", linewidth=1.2)
+            axes.fill_between(range(size), low, high, color=_COLOURS[label], alpha=0.2, linewidth=0)
+        if ticks := {"chroma": _PITCHES, "tonnetz": _AXES}.get(name):
+            axes.set_xticks(range(size), ticks, fontsize=7)
+        if name == "MFCC":
+            axes.set_yscale("symlog", linthresh=10)  # the first coefficient dwarfs the rest
+            axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_title(name, fontsize=10)
+        start += size
+    panels[0].legend(fontsize=8)
+    figure.suptitle(f"{feature}: median and 10th to 90th percentile over clips", fontsize=10)
+
+
+def plot(location: str | os.PathLike[str], out: str | os.PathLike[str] | None = None, *, id: str | None = None) -> Path:
+    """Draw one ID of a store (by default the first with anomalies) into ``out``, and return that path."""
+    store = Store(location)
+    clips = [c for c in store.clips(id=id) if not c.silent and all(store.has(c, name) for name in store.features)]
+    if not clips:
+        raise StoreError(f"{store.location} has no clips to draw{f' for {id}' if id else ''}. IDs: {store.ids}.")
+    lead = next((clip for clip in clips if clip.label == "anomaly"), clips[0])
+    clips = [clip for clip in clips if (clip.id, clip.snr) == (lead.id, lead.snr)]
+    labelled: Labelled = {label: [clip for clip in clips if clip.label == label] for label in ("normal", "anomaly")}
+    labelled = {label: members for label, members in labelled.items() if members} or {None: clips}
+    framed = [name for name in (*_SPECTRA, *store.features) if name in store.features and not store.recipe(name).vector]
+    vectors = [name for name in store.features if store.recipe(name).vector]
+
+    path = Path(out or f"{store.machine}_{lead.id}.png")
+    with rc_context({"text.parse_math": False, "axes.formatter.use_mathtext": False}):  # names may hold dollar signs
+        figure = Figure((14, 3.6 * (bool(framed) + bool(vectors))), dpi=110, layout="constrained")
+        if path.suffix[1:].lower() not in figure.canvas.get_supported_filetypes():
+            raise UsageError(f"--out is {path}, but must end in .png, .pdf or .svg.")
+        figure.suptitle(f"{store.machine} {lead.id}" + ("" if lead.snr is None else f" at {lead.snr} dB"))
+        rows = figure.subfigures(bool(framed) + bool(vectors), squeeze=False)[:, 0]
+        if framed:
+            _spectrograms(rows[0], store, framed[0], [members[0] for members in labelled.values()])
+        if vectors:
+            _vectors(rows[-1], store, vectors[0], labelled)
+        figure.savefig(path)
+    return path

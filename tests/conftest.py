@@ -1,0 +1,57 @@
+import os
+import sys
+from pathlib import Path
+from typing import NamedTuple
+
+import pytest
+
+import featstore.cli
+import train.cli
+
+if os.environ.get("PYTEST_XDIST_WORKER"):
+    # The workers already fill the cores, and idle library threads would spin against them.
+    os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(autouse=True)
+def _own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("FEATSTORE_DATA", raising=False)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(scope="session")
+def real():
+    if not os.environ.get("FEATSTORE_TEST_DATA"):
+        pytest.skip("FEATSTORE_TEST_DATA does not name the real recordings")
+    return Path(os.environ["FEATSTORE_TEST_DATA"])
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def shell(monkeypatch, capsys):
+    """Runs one of the two commands in this process."""
+
+    def run(line, *more):
+        command, *arguments = line.split()
+        monkeypatch.setattr(sys, "argv", [command, *arguments, *map(str, more)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            {"featstore": featstore.cli, "train": train.cli}[command].main()
+        return Ran(stop.value.code, *capsys.readouterr())
+
+    return run

@@ -1,0 +1,32 @@
+"""Runs every feature on fake CUDA tensors, which raise on mixed devices and on hidden reads by the host.
+
+It is a process of its own because the fake tensors stay in the tables' caches.
+"""
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+from featstore.dsp import order
+from featstore.dsp.frontends import FRONTENDS
+from featstore.features.analysis import analyse
+from featstore.features.engine import to_float
+from featstore.features.recipes import FEATURES, make_recipe
+
+
+def where_greater(a, b, search=order.where_greater):
+    """The one size that depends on the data. Saying that it finds something runs the code that handles the finds."""
+    return search(a, b).new_empty(7)
+
+
+order.where_greater = where_greater
+shapes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=True)
+with FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes):
+    for frontend, sr, ragged in (("fft", 16_000, False), ("nnaudio", 48_000, True)):
+        samples = torch.empty(3, 9000, dtype=torch.int16, device="cuda")
+        lengths = torch.empty(3, dtype=torch.int64, device="cuda") if ragged else None
+        recipes = [make_recipe(name, sr, {}) for name in FEATURES]
+        for recipe, (values, _) in zip(
+            recipes, analyse(to_float(samples), lengths, recipes, FRONTENDS[frontend]), strict=True
+        ):
+            print(recipe.name, values.device.type, values.dtype, len(values))

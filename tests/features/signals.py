@@ -1,0 +1,40 @@
+import numpy as np
+
+from featstore import extract, reference
+from featstore.audio.convert import resample
+from featstore.features.recipes import FEATURES, make_recipe
+
+RATES = [16_000, 22_050, 44_100, 48_000]
+FRONTENDS = ["fft", "nnaudio"]
+
+
+def signal(kind, sr, seconds=1.0):
+    time = np.arange(round(sr * seconds)) / sr
+    noise = np.random.default_rng(sr).standard_normal(len(time))
+    tone = 0.5 * np.sin(2 * np.pi * 997 * time)
+    clicks = 0.9 * (np.arange(len(time)) % (sr // 3) == 700)
+    made = {
+        "silence": 0 * time,
+        "pure tone": tone,
+        "pure clicks": clicks,
+        "tone over quiet noise": tone + 1e-4 * noise,
+        "clicks over quiet noise": clicks + 1e-4 * noise,
+        "burst": 0.1 * noise * (1e-3 + (abs(time - 0.45 * seconds) < 0.2 * seconds)),
+        "short": (0.3 * tone + 0.05 * noise)[: sr // 10],
+    }
+    return made[kind].astype(np.float32)
+
+
+def deviations(y, sr, names=tuple(FEATURES), *, device="cpu", frontend="fft", **params):
+    """Each part of each feature against librosa."""
+    found = {}
+    for name, ours in extract(y, sr, list(names), device=device, frontend=frontend, **params).items():
+        recipe = make_recipe(name, sr, {key: value for key, value in params.items() if key in FEATURES[name].defaults})
+        for deviation in reference.compare(ours.cpu().numpy(), resample(y, sr, recipe.sr), recipe):
+            found[name, deviation.part] = deviation
+    return found
+
+
+def assert_within_tolerance(found):
+    assert found
+    assert {key: deviation for key, deviation in found.items() if not deviation.ok} == {}

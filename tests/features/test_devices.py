@@ -1,0 +1,103 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+import featstore
+from featstore import FeatstoreError, resolve_device
+from featstore.devices import full_precision, has_code_for
+from featstore.features import engine
+from featstore.features.recipes import FEATURES, make_recipe
+from featstore.pipeline.selfcheck import check_once
+from tests.features.signals import FRONTENDS, RATES
+from tests.support import SR, sound, write, write_many
+
+PYPI = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
+def test_the_tensor_code_runs_on_fake_cuda_tensors():
+    root = Path(__file__).parents[2]
+    ran = subprocess.run([sys.executable, "-m", "tests.features.fake_cuda"], cwd=root, capture_output=True, text=True)
+    assert ran.stdout.splitlines() == [f"{name} cuda torch.float32 3" for name in FEATURES] * 2, ran.stderr
+
+
+def test_which_cards_a_torch_build_serves():
+    assert not has_code_for((6, 1), PYPI)
+    assert has_code_for((6, 1), ["sm_50", "sm_60", "sm_70"])
+    assert has_code_for((8, 9), PYPI)
+    assert has_code_for((13, 0), PYPI)
+    assert not has_code_for((7, 0), PYPI)
+
+
+def test_a_card_without_code_is_named(monkeypatch, caplog):
+    answers = {"is_available": True, "current_device": 0, "device_count": 1, "get_arch_list": PYPI}
+    for name, answer in {**answers, "get_device_capability": (6, 1), "get_device_name": "GTX 1080"}.items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, answer=answer: answer)
+    with pytest.raises(FeatstoreError, match=r"no code for the GTX 1080 \(sm_61\).*cu126"):
+        resolve_device("cuda")
+    with pytest.raises(FeatstoreError, match="cuda:0 to cuda:0"):
+        resolve_device("cuda:1")
+    assert resolve_device("auto").type == "cpu"
+    assert "cu126" in caplog.text
+
+
+def test_tf32_is_off_during_extraction_only():
+    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
+    before, switches[0].fp32_precision = switches[0].fp32_precision, "tf32"
+    try:
+        with full_precision():
+            with full_precision():
+                pass
+            assert [switch.fp32_precision for switch in switches] == ["ieee", "ieee"]
+        assert [switch.fp32_precision for switch in switches] == ["tf32", "tf32"]
+    finally:
+        switches[0].fp32_precision = before
+
+
+@pytest.mark.parametrize("frontend", FRONTENDS)
+@pytest.mark.parametrize("sr", RATES)
+def test_the_first_use_check_passes_a_sound_device(sr, frontend):
+    recipes = [make_recipe(name, sr, {}) for name in ("logmel", "mixed")]
+    check_once(engine.Engine(recipes, torch.device("cpu"), frontend))
+    assert len(list(Path(".cache/featstore/checked").iterdir())) == 2
+
+
+def test_the_first_use_check_stops_at_tf32_precision_and_remembers_only_a_pass(monkeypatch):
+    logmel = engine.Engine([make_recipe("logmel", SR, {})], torch.device("cpu"))
+    analyse = engine.analyse
+
+    def ten_bits(y, *rest):
+        return analyse(y.half().float(), *rest)
+
+    monkeypatch.setattr(engine, "analyse", ten_bits)
+    for _ in range(2):
+        with pytest.raises(FeatstoreError, match=r"'logmel' is .* from librosa"):
+            check_once(logmel)
+    monkeypatch.setattr(engine, "analyse", analyse)
+    check_once(logmel)
+    monkeypatch.setattr(engine, "analyse", None)
+    check_once(logmel)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("frontend", FRONTENDS)
+def test_a_cuda_build_verifies(frontend):
+    write_many("pump", 40)
+    write("pump/long.wav", sound(0, 75))
+    assert featstore.build("pump", features=list(FEATURES), device="cuda", frontend=frontend).extracted == 48
+    assert featstore.verify("pump.zarr").ok
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("frontend", FRONTENDS)
+@pytest.mark.parametrize("name", ["mixed", "mixed-hpss"])
+def test_cuda_memory_stays_within_a_gtx_1080(name, frontend):
+    clips = [sound(0, 10)] * 600
+    cuda = engine.Engine([make_recipe(name, SR, {})], resolve_device("cuda"), frontend)
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    assert sum(map(len, cuda.map(cuda, [clips[:300], clips[300:]]))) == 600
+    assert torch.cuda.max_memory_reserved() < 5.5 * 2**30

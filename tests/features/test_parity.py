@@ -1,0 +1,121 @@
+"""Every feature against plain librosa calls."""
+
+import os
+
+import librosa
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from featstore import extract, reference
+from featstore.audio.convert import resample
+from featstore.dsp import chroma, constantq
+from featstore.dsp.tuning import TUNINGS
+from featstore.features.recipes import FEATURES, make_recipe
+from tests.features.signals import FRONTENDS, RATES, assert_within_tolerance, deviations, signal
+from tests.support import sound
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+ROUNDING_NOISE = ("contrast", "chroma", "tonnetz")
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("frontend", FRONTENDS)
+@pytest.mark.parametrize("sr", RATES)
+@pytest.mark.parametrize("kind", ["silence", "tone over quiet noise", "clicks over quiet noise", "burst", "short"])
+def test_synthetic_signals(kind, sr, frontend, device):
+    assert_within_tolerance(deviations(signal(kind, sr, 0.7), sr, frontend=frontend, device=device))
+
+
+@pytest.mark.parametrize("frontend", FRONTENDS)
+@pytest.mark.parametrize("sr", RATES)
+@pytest.mark.parametrize("kind", ["pure tone", "pure clicks"])
+def test_noiseless_signals_match_where_librosa_is_not_measuring_rounding(kind, sr, frontend):
+    y = signal(kind, sr, 0.7)
+    found = deviations(y, sr, ["logmel", "mel", "mfcc", "mixed", "stft", "pcen"], frontend=frontend)
+    assert_within_tolerance({key: value for key, value in found.items() if key[1] not in ROUNDING_NOISE})
+    values = extract(y, sr, ROUNDING_NOISE, frontend=frontend)
+    assert 0 <= values["chroma"].min() <= values["chroma"].max() <= 1
+    assert values["tonnetz"].abs().max() <= 1
+    assert values["contrast"].isfinite().all()
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("frontend", FRONTENDS)
+def test_real_recordings(real, frontend, device):
+    """A sample, or with FEATSTORE_TEST_ALL=1 every clip."""
+    paths = sorted(path for path in real.rglob("*") if path.suffix in (".wav", ".flac"))
+    paths = paths if os.environ.get("FEATSTORE_TEST_ALL") else paths[::70]
+    worst, flipped = {}, 0
+    for path in paths:
+        y, sr = soundfile.read(path, dtype="float32", always_2d=True)
+        found = deviations(np.ascontiguousarray(y[:, 0]), sr, frontend=frontend, device=device)
+        flipped += any(deviation.flipped for deviation in found.values())
+        worst = {key: max(deviation, worst.get(key, deviation)) for key, deviation in found.items()}
+    print(
+        f"{len(paths)} clips, {flipped} with a tuning flip",
+        *(f"{k}: {d.error:.1e}" for k, d in worst.items()),
+        sep="\n",
+    )
+    assert_within_tolerance(worst)
+    assert flipped <= 0.02 * len(paths)
+
+
+@pytest.mark.parametrize("frontend", FRONTENDS)
+@pytest.mark.parametrize("sr", [16_000, 48_000])
+def test_contrast_in_valleys_too_deep_for_single_precision(sr, frontend):
+    time = np.arange(round(0.7 * sr)) / sr
+    loud = 0.9 * np.sin(2 * np.pi * 3000 * time) + 1e-4 * np.random.default_rng(0).standard_normal(len(time))
+    for y in (loud.astype(np.float32), resample(sound(6, 1, 8000), 8000, sr)):
+        assert_within_tolerance(deviations(y, sr, ["contrast"], frontend=frontend))
+
+
+@pytest.mark.parametrize("sr", [13_000, 25_600, 33_400, 40_960, 96_000, 192_000])
+def test_unusual_rates(sr):
+    assert_within_tolerance(deviations(sound(sr, 0.61, sr), sr, ["logmel", "mixed", "tonnetz"]))
+
+
+@pytest.mark.parametrize("samples", [10, 100, 511, 512, 513, 1023, 2047, 2048, 7679])
+@pytest.mark.parametrize("sr", [16_000, 44_100])
+def test_lengths_about_a_frame(sr, samples):
+    names = ["logmel", "mfcc", "chroma", "tonnetz", "pcen", "pcen-image", "stft"]
+    assert_within_tolerance(deviations(sound(1)[:samples], sr, names))
+
+
+def test_a_clip_of_many_blocks():
+    assert_within_tolerance(deviations(sound(2, 36) * np.linspace(0.1, 1, 36 * 16_000, dtype=np.float32), 16_000))
+
+
+@pytest.mark.parametrize("frontend", FRONTENDS)
+@pytest.mark.parametrize(
+    "params",
+    [
+        {"n_mels": 64},
+        {"n_fft": 512, "hop_length": 192, "n_mels": 40, "n_mfcc": 13, "n_bands": 4, "n_frames": 50},
+        {"n_fft": 4000, "hop_length": 1024, "fmin": 100, "fmax": 6000, "quantile": 0.1, "top_db": 10},
+        {"gain": 0.8, "bias": 10, "power": 0.25, "time_constant": 0.06},
+    ],
+)
+def test_parameters(params, frontend):
+    assert_within_tolerance(deviations(sound(3, 1.3, 44_100), 44_100, frontend=frontend, **params))
+
+
+@pytest.mark.filterwarnings("ignore:n_fft=")
+@pytest.mark.parametrize("sr", [16_000, 40_960])
+def test_the_banks_at_other_tunings(sr):
+    y, indices = sound(4, 0.5, sr), list(range(0, 100, 9))
+    tunings, batch = torch.tensor(indices), torch.from_numpy(y).expand(len(indices), -1)
+    centroids = chroma.tonal_centroid(constantq.folded_octaves(batch, None, sr, 512, tunings).values)
+    pitches = chroma.chroma([extract(batch, sr, "stft") ** 2], sr, tunings)
+    for index, centroid, pitch in zip(indices, centroids, pitches, strict=True):
+        np.testing.assert_allclose(centroid.T, librosa.feature.tonnetz(y=y, sr=sr, tuning=TUNINGS[index]), atol=1e-4)
+        np.testing.assert_allclose(pitch.T, librosa.feature.chroma_stft(y=y, sr=sr, tuning=TUNINGS[index]), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_the_comparison_notices_a_wrong_value(name):
+    y = sound(5)
+    wrong = extract(y, 16_000, name).numpy() * 1.02
+    found = reference.compare(wrong, y, make_recipe(name, 16_000, {}))
+    assert not any(deviation.ok or deviation.noiseless for deviation in found)

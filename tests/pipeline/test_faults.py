@@ -1,0 +1,300 @@
+"""Kills, a full disk, damage, and builds and readers at the same time."""
+
+import errno
+import multiprocessing
+import os
+import random
+import shutil
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+import pytest
+import zarr
+
+import featstore
+from featstore import DamagedError, StoreError
+from featstore.pipeline import update
+from featstore.store import chunks
+from tests.support import SR, assert_same, build, contents, counts, files, sound, write, write_many
+
+SMALL = [(chunks, "_CHUNK_BYTES", 12_000), (update, "_COMMIT_SECONDS", 0), (update, "_COMMIT_SHARE", 1e9)]
+
+
+@pytest.fixture(autouse=True)
+def _small_chunks_and_a_commit_per_clip(monkeypatch):
+    for setting in SMALL:
+        monkeypatch.setattr(*setting)
+
+
+class Killed(BaseException):
+    pass
+
+
+def build_until(step, error, **options):
+    """A build in which every change to the disk fails from the given one on. Says whether it got to the end."""
+    steps = count()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "unlink", "rmdir"):
+
+            def failing(path, *more, real=getattr(Path, name), name=name, **keywords):
+                spared = isinstance(error, OSError) and name != "replace"
+                if not spared and path.suffix != ".lock" and next(steps) >= step:
+                    raise error
+                return real(path, *more, **keywords)
+
+            patch.setattr(Path, name, failing)
+        try:
+            build(**options)
+        except Killed:
+            return False
+    return True
+
+
+class World:
+    """Recordings that change at random, and what their values must be."""
+
+    def __init__(self, seed):
+        self.rng, self.numbers, self.n_mels = random.Random(seed), count(), 128
+        self.sounds = {}  # every sound that each path has ever held
+        for _ in range(8):
+            self.record(self.new_path())
+
+    def new_path(self):
+        folder = Path("pump", self.rng.choice("ab"), self.rng.choice(["ok", "ok", "bad"]))
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder / f"{next(self.numbers)}.wav"
+
+    def record(self, path, y=None):
+        y = sound(next(self.numbers), self.rng.choice([0.2, 0.5, 0.9, 2.2])) if y is None else y
+        self.sounds.setdefault(path, []).append(y)
+        write(path, y)
+
+    def change(self):
+        paths = sorted(Path("pump").rglob("*.wav"))
+        path, action = (
+            self.rng.choice(paths),
+            self.rng.choice(["add", "add", "edit", "rename", "copy", "delete", "set"]),
+        )
+        if action in ("add", "edit"):
+            self.record(path if action == "edit" else self.new_path())
+        if action in ("rename", "copy"):
+            self.record(self.new_path(), self.sounds[path][-1])
+        if action in ("rename", "delete") and len(paths) > 3:
+            path.unlink()
+        if action == "set":
+            self.n_mels = self.rng.choice([40, 64, 128])
+
+    @property
+    def options(self):
+        return {"params": {"logmel": {"n_mels": self.n_mels}}, "window": 1, "prune": True}
+
+    def assert_whole(self):
+        """Every clip that the store shows is the whole, right value of something that its file has held."""
+        if not Path("pump.zarr").exists():
+            return
+        store = featstore.open("pump.zarr")
+        for clip in store.clips():
+            value, n_mels = store.read(clip, "logmel"), store.recipe("logmel").params["n_mels"]
+            parts = [y[round(clip.start * SR) : round(clip.end * SR)] for y in self.sounds[Path("pump", clip.path)]]
+            expected = (featstore.extract(y, SR, "logmel", n_mels=n_mels) for y in reversed(parts) if len(y))
+            assert any(value.shape == x.shape and np.allclose(value, x, atol=1e-3) for x in expected)
+
+    def assert_ends_like_a_clean_build(self):
+        build(**self.options)
+        shutil.rmtree("clean", ignore_errors=True)
+        build(out="clean", **self.options)
+        assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))
+        assert files("pump.zarr").keys() == files("clean/pump.zarr").keys()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_changes_and_kills_end_equal_to_a_clean_build(seed):
+    world = World(seed)
+    for turn in range(15):
+        for _ in range(world.rng.randint(1, 3)):
+            world.change()
+        build_until(int(world.rng.expovariate(1 / 25)), Killed(), **world.options)
+        world.assert_whole()
+        if turn % 5 == 4:
+            world.assert_ends_like_a_clean_build()
+
+
+@pytest.mark.parametrize("n_mels", [128, 64])
+def test_a_kill_at_every_step_of_one_build(n_mels):
+    world = World(0)
+    build(**world.options)
+    shutil.copytree("pump.zarr", "before.zarr")
+    sorted(world.sounds)[0].unlink()
+    world.record(world.new_path())
+    world.n_mels = n_mels
+    for step in count():
+        shutil.rmtree("pump.zarr")
+        shutil.copytree("before.zarr", "pump.zarr")
+        if build_until(step, Killed(), **world.options):
+            break
+        world.assert_whole()
+        assert len({clip.path for clip in featstore.open("pump.zarr").clips()}) >= 8
+        if step % 4 == 0:
+            world.assert_ends_like_a_clean_build()
+    assert step > 10
+
+
+def _build_and_say_so(folder, options, started):
+    os.chdir(folder)
+    for setting in SMALL:
+        setattr(*setting)
+    featstore.extract(sound(0), SR, "logmel")
+    started.send(True)
+    build(**options)
+
+
+def start_build(options):
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "featstore.features.extraction", "featstore.pipeline.building"])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_build_and_say_so, args=(Path.cwd(), options, theirs))
+    process.start()
+    assert ours.poll(120)
+    return process
+
+
+def test_100_real_kills_lose_nothing():
+    world, kills, longest = World(1), 0, 0.1
+    while kills < 100:
+        world.change()
+        before = featstore.open("pump.zarr").clips() if Path("pump.zarr").exists() else []
+        process = start_build(world.options)
+        time.sleep(world.rng.uniform(0, longest))
+        process.kill()
+        process.join()
+        assert process.exitcode in (0, -9)
+        kills += process.exitcode == -9
+        longest *= 1.1 if process.exitcode else 0.7  # keeps the kills spread over the whole build on any machine
+        world.assert_whole()
+        after = {clip.path for clip in featstore.open("pump.zarr").clips()} if before else set()
+        unedited = {clip.path for clip in before if len(world.sounds[Path("pump", clip.path)]) == 1}
+        assert {path for path in unedited if Path("pump", path).exists()} <= after
+    world.assert_ends_like_a_clean_build()
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt(), OSError(errno.ENOSPC, "No space left on device")])
+def test_after_ctrl_c_or_a_full_disk_the_next_build_resumes(error):
+    write_many("pump", 20)
+    with pytest.raises(StoreError if isinstance(error, OSError) else KeyboardInterrupt):
+        build_until(30, error)
+    done = len(contents("pump.zarr"))
+    assert 0 < done < 20
+    assert counts(build()) == (20 - done, done, 0, 0)
+
+
+def test_a_long_recording_resumes_in_its_middle():
+    write("pump/long.wav", sound(0, 20))
+    assert not build_until(40, Killed(), window=1)
+    done = len(contents("pump.zarr"))
+    assert 0 < done < 20
+    assert counts(build()) == (20 - done, done, 0, 0)
+
+
+def test_a_change_of_settings_stays_hidden_until_complete_and_then_resumes():
+    write_many("pump", 20)
+    build()
+    before = contents("pump.zarr")
+    assert not build_until(20, Killed(), params={"logmel": {"n_mels": 64}}, features="mfcc")
+    assert_same(contents("pump.zarr"), before)
+    assert 0 < build().extracted < 20
+    assert {(v["logmel"].shape, v["mfcc"].shape) for v in contents("pump.zarr").values()} == {((16, 64), (16, 40))}
+
+
+def test_builds_at_the_same_time_take_turns():
+    write_many("pump", 30)
+    processes = [start_build({"features": name}) for name in ("logmel", "mfcc", "mel")]
+    for process in processes:
+        process.join()
+    assert [process.exitcode for process in processes] == [0, 0, 0]
+    build(out="clean", features="logmel,mfcc,mel")
+    assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))
+
+
+def test_readers_during_builds_get_right_values_even_as_they_move():
+    paths = write_many("pump", 40)
+    build()
+    expected = {clip.path: values["logmel"] for clip, values in contents("pump.zarr").items()}
+    old, finished = featstore.open("pump.zarr"), threading.Event()
+
+    def read():
+        while not finished.is_set():
+            for store in (old, featstore.open("pump.zarr")):
+                for clip in store.clips()[-20:]:
+                    np.testing.assert_array_equal(store.read(clip, "logmel"), expected[clip.path])
+
+    with ThreadPoolExecutor() as pool:
+        readers = [pool.submit(read) for _ in range(2)]
+        try:
+            for path in paths[:4]:
+                path.unlink()
+                assert build().removed == 1
+        finally:
+            finished.set()
+    assert [reader.exception() for reader in readers] == [None, None]
+    with pytest.raises(StoreError, match="removed"):
+        old.read(old.clips()[0], "logmel")
+
+
+def flip(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+DAMAGE = {
+    "missing": Path.unlink,
+    "flipped": flip,
+    "emptied": lambda path: path.write_bytes(b""),
+    "swapped": lambda path: shutil.copy(path.with_name("c.1.0"), path),
+}
+
+
+@pytest.mark.parametrize("index", [0, 4, 6])
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_damage_is_named_found_and_repaired(kind, index, shell):
+    write_many("pump", 10)
+    build()
+    before, chunk = contents("pump.zarr"), f"pump.zarr/id_00/logmel/c.{index}.0"
+    DAMAGE[kind](Path(chunk))
+    with pytest.raises(DamagedError, match=chunk):
+        contents("pump.zarr")
+    ran = shell("featstore verify pump.zarr --sample 0")
+    assert (ran.code, chunk in ran.out) == (1, True)
+    assert 0 < build().extracted <= 3
+    assert_same(contents("pump.zarr"), before)
+    assert np.isfinite(zarr.open_array("pump.zarr/id_00/logmel")[:]).sum() == 10 * 16 * 128
+
+
+def test_decay_that_no_timestamp_shows_is_repaired_after_verify():
+    write_many("pump", 10)
+    build()
+    flip(Path("pump.zarr/id_00/logmel/c.2.0"))
+    time.sleep(0.05)
+    Path("pump.zarr/zarr.json").touch()
+    assert build().extracted == 0
+    assert list(featstore.verify("pump.zarr", sample=0).damaged) == ["id_00/logmel/c.2.0"]
+    assert build().extracted > 0
+    assert featstore.verify("pump.zarr").ok
+
+
+def test_damage_without_audio_stays_an_error_until_the_audio_is_back():
+    write_many("pump/a", 5)
+    write_many("pump/b", 1)
+    build()
+    Path("pump/a").rename("shelf")
+    flip(Path("pump.zarr/a/logmel/c.3.0"))
+    for number in range(2):
+        write(f"pump/a/new{number}.wav")
+        assert list(build().stores[0].failures) == ["pump.zarr/a/logmel/c.3.0"]
+    shutil.copytree("shelf", "pump/a", dirs_exist_ok=True)
+    assert counts(build()) == (1, 7, 0, 0)
+    assert featstore.verify("pump.zarr").ok

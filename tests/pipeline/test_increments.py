@@ -1,0 +1,181 @@
+"""A rebuild computes only what is new, is never stale, and never costs a store its clips by mistake."""
+
+import os
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import featstore
+from featstore import FeatstoreError, StoreError
+from featstore.features import engine
+from tests.support import SR, assert_same, build, contents, counts, files, sound, write, write_many
+
+
+@pytest.fixture
+def computed(monkeypatch):
+    """The feature of each value that is really computed."""
+    names, analyse = [], engine.analyse
+
+    def counting(y, lengths, recipes, frontend):
+        names.extend([recipe.name for recipe in recipes] * len(y))
+        return analyse(y, lengths, recipes, frontend)
+
+    monkeypatch.setattr(engine, "analyse", counting)
+    return names
+
+
+@pytest.fixture
+def pump():
+    paths = write_many("pump/a/ok", 18) + write_many("pump/b/ok", 2)
+    build()
+    return paths
+
+
+def assert_like_a_clean_build(root="pump", **options):
+    build(root, "clean", machine="pump", **options)
+    assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))
+    assert files("pump.zarr").keys() == files("clean/pump.zarr").keys()
+
+
+def test_an_unchanged_rebuild_writes_nothing(pump, computed):
+    before = {path: path.stat().st_ino for path in Path("pump.zarr").rglob("*")}
+    assert counts(build()) == (0, 20, 0, 0)
+    assert {path: path.stat().st_ino for path in Path("pump.zarr").rglob("*")} == before
+    assert computed == []
+
+
+def test_added_edited_and_removed(pump, computed):
+    write("pump/a/ok/new.wav")
+    status = pump[3].stat()
+    write(pump[3], sound("edited"))
+    os.utime(pump[3], ns=(status.st_atime_ns, status.st_mtime_ns))  # the same size and time, as cp -p leaves them
+    pump[4].unlink()
+    assert counts(build()) == (2, 18, 1, 0)
+    assert computed == ["logmel"] * 2
+    assert_like_a_clean_build()
+
+
+def test_renames_swaps_relabelling_and_re_encoding_cost_nothing(pump, computed):
+    Path("pump/b").rename("pump/c")
+    Path("pump/a/bad").mkdir()
+    pump[0].rename("pump/a/bad/worn.wav")
+    pump[1].rename("swap")
+    pump[2].rename(pump[1])
+    Path("swap").rename(pump[2])
+    write(pump[5].with_suffix(".flac"), sound(pump[5]))
+    pump[5].unlink()
+    assert counts(build()) == (0, 20, 0, 0)
+    assert computed == []
+    assert_like_a_clean_build()
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+@pytest.mark.parametrize("rearranged", [False, True])
+def test_a_moved_root_costs_nothing(pump, computed, move, rearranged):
+    move("pump", "elsewhere")
+    if rearranged:
+        for id_ in "ab":
+            Path(f"elsewhere/{id_}/ok").rename(f"elsewhere/{id_}/good")
+    assert counts(build("elsewhere", machine="pump")) == (0, 20, 0, 0)
+    assert computed == []
+    assert_like_a_clean_build("elsewhere")
+
+
+def test_copies_are_computed_once(computed):
+    for path in ("pump/a/0.wav", "pump/a/1.wav", "pump/b/0.wav"):
+        write(path, sound(0))
+    build()
+    assert computed == ["logmel"]
+    for values in contents("pump.zarr").values():
+        np.testing.assert_allclose(values["logmel"], featstore.extract(sound(0), SR, "logmel"), atol=1e-4)
+
+
+def test_features_accumulate_and_settings_are_inherited(pump, computed):
+    build(features="mfcc", params={"mfcc": {"n_mfcc": 13}})
+    assert computed == ["mfcc"] * 20
+    write("pump/a/ok/new.wav")
+    assert counts(build(features=None)) == (1, 20, 0, 0)
+    assert {values["mfcc"].shape for values in contents("pump.zarr").values()} == {(16, 13)}
+
+
+@pytest.mark.parametrize(
+    "change", [{"params": {"logmel": {"n_mels": 64}}}, {"params": {"logmel": {"fmin": 99}}}, {"sr": 8000}]
+)
+def test_changed_settings_never_mix_with_old_values(pump, change):
+    reader = featstore.open("pump.zarr")
+    assert counts(build(**change)) == (20, 0, 0, 0)
+    assert counts(build()) == (0, 20, 0, 0)
+    assert_like_a_clean_build(**change)
+    with pytest.raises(StoreError, match=r"Open pump\.zarr again"):
+        reader.read(reader.clips()[0], "logmel")
+
+
+def test_a_file_that_went_bad_is_not_served(pump):
+    pump[0].write_bytes(b"")
+    assert counts(build()) == (0, 19, 0, 1)
+    assert_like_a_clean_build()
+
+
+def test_a_sync_that_empties_every_file_does_not_empty_the_store(pump):
+    for path in pump:
+        path.write_bytes(b"")
+    assert counts(build()) == (0, 0, 0, 20)
+    assert len(contents("pump.zarr")) == 20
+
+
+@pytest.mark.parametrize(("missing", "kept"), [(slice(0, 2), 0), (slice(0, 3), 3), (slice(18, 20), 2)])
+def test_much_missing_audio_or_a_whole_id_stays_until_pruned(pump, caplog, missing, kept):
+    for path in pump[missing]:
+        path.unlink()
+    assert build().removed == len(pump[missing]) - kept
+    assert sum(clip.archived for clip in contents("pump.zarr")) == kept
+    assert ("--prune" in caplog.text) == bool(kept)
+    write_many("pump/a/ok", 30, 100)  # the missing share is now small, but they were archived
+    assert build().removed == 0
+    assert build(prune=True).removed == kept
+    assert_like_a_clean_build()
+
+
+def test_archived_audio_can_come_back(pump, computed):
+    Path("pump/a").rename("shelf")
+    build(features="mfcc")
+    store = featstore.open("pump.zarr")
+    assert [store.has(clip, "mfcc") for clip in store.clips()] == [False] * 18 + [True] * 2
+    Path("shelf").rename("pump/a")
+    build()
+    assert computed == ["mfcc"] * 20
+    assert_like_a_clean_build(features="logmel,mfcc")
+
+
+def test_new_settings_do_not_strand_archived_clips(pump):
+    shutil.rmtree("pump/a")
+    before = files("pump.zarr")
+    with pytest.raises(FeatstoreError, match=r"18 clips .* cannot be recomputed.*--prune"):
+        build(params={"logmel": {"n_mels": 64}})
+    assert files("pump.zarr") == before
+    assert counts(build(params={"logmel": {"n_mels": 64}}, prune=True)) == (2, 0, 18, 0)
+
+
+def test_a_wrong_root_never_touches_the_store(pump):
+    before = files("pump.zarr")
+    Path("unmounted").mkdir()
+    write_many("same-names/a/ok", 3)
+    write("other-names/a/ok/x.wav")
+    write("dcase/pump/train/normal_id_00_0.wav")
+    for root in ("typo", "unmounted", "same-names", "other-names", "dcase"):
+        with pytest.raises(FeatstoreError, match=r"featstore fetch|holds other recordings"):
+            build(root, machine="pump")
+    with pytest.raises(FeatstoreError, match="featstore fetch"):
+        build("unmounted", machine="pump", prune=True)
+    assert files("pump.zarr") == before
+    assert counts(build("dcase", prune=True)) == (1, 0, 20, 0)
+
+
+def test_snrs_built_one_after_another_from_their_own_roots_add_up():
+    for level in ("0dB", "6dB"):
+        write_many(f"{level}/fan/id_00/normal", 2)
+        build(level)
+        shutil.rmtree(level)
+    assert [clip.snr for clip in contents("fan.zarr")] == [0, 0, 6, 6]

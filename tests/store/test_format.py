@@ -1,0 +1,131 @@
+"""Other tools read the store, and the store reads back what it was given."""
+
+import json
+import pickle
+import re
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray
+import zarr
+
+import featstore
+from featstore import StoreError, UsageError
+from tests.support import assert_same, build, contents, files, sound, write
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+@pytest.fixture
+def fan():
+    for id_ in ("id_00", "id_02"):
+        for number in range(3):
+            write(f"data/fan/{id_}/normal/{number}.wav", sound((id_, number), 12 + number))
+    featstore.build("data", device="cpu")
+    return featstore.open("fan.zarr")
+
+
+@pytest.mark.parametrize("consolidated", [True, False])
+def test_plain_zarr_and_xarray_read_the_same_values(fan, consolidated):
+    root = zarr.open_group("fan.zarr", mode="r", use_consolidated=consolidated)
+    assert sorted(root.group_keys()) == ["id_00", "id_02"]
+    assert root.attrs["featstore_format"] == 1
+    for id_ in fan.ids:
+        dataset = xarray.open_zarr("fan.zarr", group=id_, consolidated=consolidated, chunks=None)
+        for name in ("logmel", "mixed"):
+            expected = np.vstack([fan.read(clip, name) for clip in fan.clips(id=id_)])
+            np.testing.assert_array_equal(root[id_][name][:], expected)
+            np.testing.assert_array_equal(dataset[name].values, expected)
+    assert set(xarray.open_datatree("fan.zarr", engine="zarr", consolidated=consolidated).children) == set(fan.ids)
+
+
+def test_the_examples_in_the_docs(fan):
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (DOCS / "store.md").read_text(), re.DOTALL):
+        exec(example, names)
+    first = fan.read(fan.clips()[0], "logmel")
+    np.testing.assert_array_equal(names["frames"], first)
+    np.testing.assert_array_equal(names["labelled"].values, first)
+
+
+def test_over_http(fan):
+    handler = partial(
+        type("Quiet", (SimpleHTTPRequestHandler,), {"log_message": lambda *_: None}), directory=Path.cwd()
+    )
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        try:
+            assert_same(contents(f"http://127.0.0.1:{server.server_port}/fan.zarr"), contents("fan.zarr"))
+        finally:
+            server.shutdown()
+
+
+def test_reads_are_private_copies_in_any_order_and_survive_pickling(fan):
+    clips = fan.clips()[::-1]
+    expected = [fan.read(clip, "logmel").copy() for clip in clips]
+    fan.read(clips[0], "logmel")[:] = 0
+    for store in (fan, pickle.loads(pickle.dumps(fan))):
+        for found, wanted in zip(store.read_many(clips, "logmel"), expected, strict=True):
+            np.testing.assert_array_equal(found, wanted)
+    assert fan.shape(clips[0], "mixed") == fan.read(clips[0], "mixed").shape == (193,)
+
+
+def test_a_newer_format_or_a_foreign_folder_is_left_alone():
+    write("pump/a.wav")
+    build()
+    record = json.loads(Path("pump.zarr/zarr.json").read_text())
+    record["attributes"]["featstore_format"] = 2
+    Path("pump.zarr/zarr.json").write_text(json.dumps(record))
+    zarr.create_group("other/pump.zarr")
+    write("mine/pump.zarr/precious.wav")
+    for out, message in ((".", "newer featstore"), ("other", "did not write it"), ("mine", "is not a store")):
+        before = files(f"{out}/pump.zarr")
+        with pytest.raises(StoreError, match=message):
+            build(out=out)
+        assert files(f"{out}/pump.zarr") == before
+
+
+def test_from_arrays():
+    rng = np.random.default_rng(0)
+    vectors, matrices = rng.random((12, 5)), [rng.random((3 + i, 4)) for i in range(12)]
+    ids, labels = ["b", "a"] * 6, np.array([0] * 10 + [1] * 2)
+    featstore.from_arrays("fan.zarr", "embedding", vectors, ids=ids, labels=labels, splits=["train"] * 8 + ["test"] * 4)
+    featstore.from_arrays("fan.zarr", "frames", matrices)
+    store = featstore.from_arrays("fan.zarr", "embedding", vectors[:, :3])
+    for i, clip in enumerate(store.clips()):
+        assert (clip.path, clip.id, clip.label == "anomaly", clip.split == "test") == (str(i), ids[i], i >= 10, i >= 8)
+        np.testing.assert_array_equal(store.read(clip, "embedding"), vectors[i, :3].astype(np.float32), strict=True)
+        np.testing.assert_array_equal(store.read(clip, "frames"), matrices[i].astype(np.float32), strict=True)
+    assert sorted(zarr.open_group("fan.zarr", use_consolidated=False)["a"].array_keys()) == ["embedding", "frames"]
+    with pytest.raises(StoreError, match="for other clips"):
+        featstore.from_arrays("fan.zarr", "third", vectors[:5])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "options", "message"),
+    [
+        ([], {}, "no arrays"),
+        ([np.ones(3), np.ones(4)], {}, "Array 1 has shape"),
+        ([np.ones(3), np.full(3, np.nan)], {}, "Array 1 holds NaN"),
+        ([np.ones(3)], {"labels": ["worn"]}, "'worn' is not one of"),
+        ([np.ones(3)], {"ids": ["a", "b"]}, "1 arrays but 2 ids"),
+    ],
+)
+def test_from_arrays_refuses(arrays, options, message):
+    with pytest.raises(UsageError, match=message):
+        featstore.from_arrays("fan.zarr", "embedding", arrays, **options)
+    assert not Path("fan.zarr").exists()
+
+
+def test_arrays_and_audio_do_not_overwrite_each_other():
+    write("pump/a.wav")
+    build()
+    featstore.from_arrays("own/pump.zarr", "embedding", np.ones((2, 3)))
+    with pytest.raises(StoreError, match="built from audio"):
+        featstore.from_arrays("pump.zarr", "embedding", np.ones((1, 3)))
+    with pytest.raises(StoreError, match="from_arrays"):
+        build(out="own", prune=True)

@@ -1,0 +1,30 @@
+"""``train.demo``: the whole job on synthetic sounds, with no download."""
+
+import logging
+import os
+from pathlib import Path
+
+import featstore
+from train import runfolder
+from train.errors import TrainError
+from train.running import RunResult, run
+
+log = logging.getLogger(__name__)
+_MACHINE = "synthetic-compressor"
+_EPOCHS = 25
+
+
+def demo(out: str | os.PathLike[str] | None = None, *, device: str = "auto") -> RunResult:
+    """Make synthetic recordings, build their store, train and evaluate, all inside one run folder."""
+    from train.synthetic import write_recordings
+
+    featstore.resolve_device(device)
+    folder = runfolder.create(None if out is None else Path(out), "demo")
+    root = folder / _MACHINE
+    if root.exists():
+        raise TrainError(f"{root} already exists. Choose another --out, or delete it.")
+    log.info("Writing synthetic recordings to %s.", root)
+    write_recordings(root)
+    built = featstore.build(root, folder, device=device)
+    log.info("Extracted %d clips into %s.", built.extracted, built.stores[0].path)
+    return run(built.stores[0].path, folder, epochs=_EPOCHS, device=device)

@@ -1,0 +1,97 @@
+"""Which feature a run reads, and which clips it fits, validates and tests on."""
+
+import logging
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from featstore import Clip, Store, UsageError
+from train.errors import TrainError
+
+log = logging.getLogger(__name__)
+PAPER_FEATURES = {
+    **dict.fromkeys(("slider", "valve"), "logmel"),
+    **dict.fromkeys(("fan", "pump", "toycar", "toyconveyor"), "mixed"),
+}
+_VALIDATION_SHARE = 0.1
+_FEWEST_CLIPS = 3  # batch normalisation needs two to fit, and one validates
+_STROKES_DB = 10.0  # training clips of valves measure over 20, of fans and pumps under 5
+_LISTENED_CLIPS = 64
+
+
+class Selection(NamedTuple):
+    fit: list[Clip]
+    validation: list[Clip]
+    test: list[Clip]
+
+
+def stroke_height(store: Store, clips: Sequence[Clip]) -> float:
+    """How many dB a typical clip's loudest frames stand above its median frame, in any eighth of the bands."""
+    heights = []
+    for frames in store.read_many(clips[:: -(-len(clips) // _LISTENED_CLIPS)], "logmel"):
+        levels = np.stack([bands.mean(1) for bands in np.array_split(frames, min(8, frames.shape[1]), axis=1)])
+        heights.append(np.percentile(levels, 98, axis=1) - np.median(levels, axis=1))
+    return float(np.median(heights, axis=0).max())
+
+
+def choose_feature(store: Store, *, paper: bool) -> tuple[str, str]:
+    """The FC U-Net's feature, and the reason. The paper hears steady machines as a vector, and strokes frame by frame."""
+    known = PAPER_FEATURES.get(store.machine.lower())
+    if known and (known in store.features or (paper and store.layout != "arrays")):
+        return known, f"the paper's choice for {store.machine}"
+    usual = [name for name in ("logmel", "mixed") if name in store.features]
+    clips = [c for c in store.clips(label="normal", split="train") if all(store.has(c, name) for name in usual)]
+    if len(usual) == 2 and clips:
+        height = stroke_height(store, clips)
+        name, sound = ("logmel", "come in strokes") if height > _STROKES_DB else ("mixed", "sound steady")
+        return name, f"the training clips {sound}: their loudest frames are {height:.1f} dB above the median"
+    if usual or len(store.features) == 1:
+        return (usual or store.features)[0], "the one that the store has"
+    if not store.features:
+        raise TrainError(f"{store.location} is empty. Finish it with featstore build.")
+    raise UsageError(f"{store.location} has {', '.join(store.features)}. Choose one with --feature.")
+
+
+def _validation(clips: Sequence[Clip], seed: int) -> set[Clip]:
+    """A tenth of each ID's groups. An ID that is one long recording gives up the end of it."""
+    by_id = defaultdict(list)
+    for clip in clips:
+        by_id[clip.id].append(clip)
+    shuffler = random.Random(seed)
+    groups: set[str] = set()
+    ends: set[Clip] = set()
+    for members in by_id.values():
+        own = sorted({clip.group for clip in members})
+        if len(own) > 1:
+            wanted = max(round(_VALIDATION_SHARE * len(own)), 1) - len(groups.intersection(own))
+            groups.update(shuffler.sample([group for group in own if group not in groups], max(wanted, 0)))
+        elif len(members) > 1:
+            ends.update(members[-max(round(_VALIDATION_SHARE * len(members)), 1) :])
+    return (ends | {clip for clip in clips if clip.group in groups}) or {clips[-1]}
+
+
+def select(store: Store, feature: str, seed: int) -> Selection:
+    """Only normal clips are fitted, and never one whose audio is also among the test clips."""
+    store.recipe(feature)
+    listed = store.clips()
+    clips = [clip for clip in listed if store.has(clip, feature)]
+    if len(clips) < len(listed):
+        log.warning("Leaving out %d clips that have no '%s'.", len(listed) - len(clips), feature)
+    test = [clip for clip in clips if clip.split == "test"]
+    tested = {clip.content for clip in test}
+    normal = [clip for clip in clips if clip.split == "train" and clip.label == "normal"]
+    training = [clip for clip in normal if clip.content not in tested]
+    if len(training) < len(normal):
+        log.warning("Leaving out %d training clips that are copies of test clips.", len(normal) - len(training))
+    if len(training) < _FEWEST_CLIPS:
+        raise TrainError(
+            f"{store.location} has {len(training)} normal training clips, but {_FEWEST_CLIPS} are the fewest that work. "
+            "Add recordings, or cut them up with featstore build --window."
+        )
+    held = _validation(training, seed)
+    if len(training) - len(held) < _FEWEST_CLIPS - 1:
+        raise TrainError(f"{store.location} has too few groups of training clips to set one aside. Add recordings.")
+    return Selection([c for c in training if c not in held], [c for c in training if c in held], test)
