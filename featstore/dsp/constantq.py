@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featstore.dsp.decimate import decimate
-from featstore.dsp.layout import Frames, blocks, join, lengths_of
-from featstore.dsp.spectrum import centred_frames, frame_counts
+from featstore.dsp.layout import Frames, frame_blocks, join, lengths_of
+from featstore.dsp.spectrum import frame_counts
 from featstore.dsp.tuning import TUNINGS
 
 BINS_PER_OCTAVE = 36
@@ -78,11 +78,12 @@ def _fold(y: Tensor, lengths: Tensor | None, hop_length: int, tuning: Tensor, pl
     counts, n_frames = frame_counts(lengths, hop_length), y.shape[1] // hop_length + 1
     bank = plan.banks.index_select(0, tuning)
     total = y.new_zeros(len(y), n_frames, BINS_PER_OCTAVE)
+    zeros = y.new_zeros(len(y), plan.n_fft // 2)
     for octave in range(_OCTAVES):
         if octave:
             y, lengths = decimate(y, lengths, 2)
         parts = []
-        for block in blocks(centred_frames(y, lengths, plan.n_fft, hop_length >> octave)[:, :n_frames]):
+        for block in frame_blocks([zeros, y, zeros], plan.n_fft, hop_length >> octave, n_frames):
             spectrum = torch.view_as_real(torch.fft.rfft(block)).flatten(2)
             response = spectrum.narrow(2, 2 * plan.low, bank.shape[1]).bmm(bank)
             parts.append(torch.add(*response.mul_(response).chunk(2, 2)).sqrt_())

@@ -5,15 +5,17 @@ from functools import lru_cache
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from featstore.dsp import order
-from featstore.dsp.layout import Frames, join
+from featstore.dsp.layout import Frames, join, table
 from featstore.dsp.mel import decibels
 from featstore.dsp.spectrum import power_
 
 Bands = list[tuple[int, int, int]]
-_RESOLVED = 3e-6
+_RESOLVED = 3e-6  # of the peak magnitude
+_SHORT_ROW = 128  # rows up to this long sort in registers, at half the cost per value
 
 
 @lru_cache(maxsize=32)
@@ -30,17 +32,27 @@ def _bands(sr: int, n_bins: int, fmin: float, n_bands: int, quantile: float) -> 
     return bands
 
 
+def _averages(*counts: int) -> NDArray[np.float64]:
+    """The matrix that averages consecutive runs of values, of these lengths."""
+    return np.repeat(np.diag(1 / np.array(counts)), counts, axis=0)
+
+
+def _ends(band: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """The ``count`` lowest and highest values of each row."""
+    if count == 1:
+        return band.amin(1, keepdim=True), band.amax(1, keepdim=True)
+    if band.shape[1] > _SHORT_ROW >= 8 * count:
+        pieces = band.tensor_split(-(-band.shape[1] // _SHORT_ROW), 1)
+        band = torch.cat([end for piece in pieces for end in _ends(piece, count)], 1)
+    ranked = order.sort(band)
+    return ranked.narrow(1, 0, count), ranked.narrow(1, -count, count)
+
+
 def _extremes(power: Tensor, bands: Bands) -> Tensor:
     """From power (frames, bins) to mean magnitudes (frames, 2, bands): valleys, then peaks."""
-    columns = []
-    for start, width, count in bands:
-        band = power.narrow(1, start, width)
-        if count == 1:
-            columns.append(torch.stack([band.amin(1), band.amax(1)], 1).sqrt_())
-        else:
-            ranked = order.sort(band)
-            columns.append(torch.stack([ranked[:, :count], ranked[:, -count:]], 1).sqrt_().mean(2))
-    return torch.stack(columns, 2)
+    lowest, highest = zip(*(_ends(power.narrow(1, start, width), count) for start, width, count in bands), strict=True)
+    magnitudes = torch.cat(lowest + highest, 1).sqrt_().view(len(power), 2, -1)
+    return magnitudes @ table(power.device, _averages, *(count for _, _, count in bands))
 
 
 def _exact_extremes(frames: Tensor, power: Tensor, bands: Bands) -> Tensor:

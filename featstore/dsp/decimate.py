@@ -5,9 +5,8 @@ import soxr
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 
-from featstore.dsp.layout import blocks, fill_padding, join, table
+from featstore.dsp.layout import fill_padding, frame_blocks, join, table
 
 # Both in output samples. soxr's impulse response has died away after 104.
 _BLOCK = 2048
@@ -22,20 +21,20 @@ def _response(factor: int) -> NDArray[np.complex128]:
         impulse = np.zeros(size, np.float32)
         impulse[size // 2 - phase] = 1
         taps[phase::factor] = soxr.resample(impulse, factor, 1, "HQ")
-    return np.fft.rfft(np.fft.ifftshift(taps))[: _BLOCK // 2 + 1] / np.sqrt(factor)
+    return np.fft.rfft(np.fft.ifftshift(taps))[: _BLOCK // 2 + 1] / (np.sqrt(factor) * _BLOCK)
 
 
 def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Tensor | None]:
     """``librosa.resample(y, orig_sr=factor, target_sr=1, scale=True)`` for each clip, and the new lengths."""
     n = y.shape[1]
     size, step = -(-n // factor), _BLOCK - 2 * _REACH
-    padded = pad(y, (_REACH * factor, (-(-size // step) * step + _REACH) * factor - n))
+    count, zeros = -(-size // step), y.new_zeros(len(y), _BLOCK * factor)
     response = table(y.device, _response, factor)
-    parts = [
-        torch.fft.irfft(torch.fft.rfft(block)[..., : len(response)] * response)[..., _REACH:-_REACH].flatten(1)
-        for block in blocks(padded.unfold(1, _BLOCK * factor, step * factor))
-    ]
-    out = join(parts)[:, :size]
+    parts = []
+    for block in frame_blocks([zeros[:, : _REACH * factor], y, zeros], _BLOCK * factor, step * factor, count):
+        filtered = torch.fft.irfft(torch.fft.rfft(block).narrow(2, 0, len(response)) * response, norm="forward")
+        parts.append(filtered.narrow(2, _REACH, step))
+    out = join(parts).flatten(1).narrow(1, 0, size)
     # soxr rounds the length to the nearest sample; librosa rounds it up and pads with a zero.
     if lengths is None:
         if (n + factor // 2) // factor < size:

@@ -1,7 +1,9 @@
 """The two ways to get an STFT and a mel spectrum: torch's FFT, or nnAudio's convolution."""
 
+import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -10,28 +12,33 @@ from torch import Tensor
 
 from featstore.dsp import mel, spectrum
 
+_QUIET = threading.Lock()  # the warning filters are global
+
 
 class Frontend(NamedTuple):
     transform: Callable[[Tensor], Tensor]  # a view of overlapping frames to their complex spectra
     mel: Callable[[Tensor, mel.MelScale], Tensor]
 
 
-def _nnaudio() -> Any:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it asks to be cited on import
+@contextmanager
+def _nnaudio() -> Iterator[Any]:
+    with _QUIET, warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # it asks to be cited on import, and remarks on empty mel filters
         from nnAudio import features  # takes seconds
 
-    return features
+        yield features
 
 
 @lru_cache(maxsize=8)
 def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.Module:
-    return _nnaudio().STFT(n_fft, hop_length=hop_length, center=False, verbose=False).to(device)
+    with _nnaudio() as features:
+        return features.STFT(n_fft, hop_length=hop_length, center=False, verbose=False).to(device)
 
 
 @lru_cache(maxsize=8)
 def _mel_basis(device: torch.device, scale: mel.MelScale) -> Tensor:
-    return torch.from_numpy(_nnaudio().mel.get_mel(*scale)).T.to(device)
+    with _nnaudio() as features:
+        return torch.from_numpy(features.mel.get_mel(*scale)).T.to(device)
 
 
 def _nnaudio_transform(frames: Tensor) -> Tensor:

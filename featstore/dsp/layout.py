@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-CPU_BLOCK = 1 << 20  # values that one step works on: a few such arrays stay in a core's cache
+CPU_BLOCK = 7 << 17  # values that one step works on: a few such arrays stay in a core's cache
 CUDA_BLOCK = 1 << 26
 
 
@@ -62,12 +62,26 @@ def take_frames(x: Tensor, index: Tensor) -> Tensor:
 
 def block_frames(like: Tensor, width: int) -> int:
     """How many frames of ``width`` values to handle in one step, for a batch such as ``like``."""
-    return max(16, (CUDA_BLOCK if like.is_cuda else CPU_BLOCK) // (len(like) * width))
+    return max(16, (CUDA_BLOCK if like.is_cuda else CPU_BLOCK) // (like.shape[0] * width))
 
 
-def blocks(frames: Tensor) -> tuple[Tensor, ...]:
-    """``frames`` (clips, frames, width) cut along time into even blocks."""
-    return frames.tensor_split(-(-frames.shape[1] // block_frames(frames, frames.shape[2])), 1)
+def frame_blocks(signal: Sequence[Tensor], width: int, step: int, count: int) -> list[Tensor]:
+    """The first ``count`` frames (clips, frames, width) of pieces (clips, samples) laid end to end, in even blocks.
+
+    Only the blocks that straddle two pieces are copied.
+    """
+    n_blocks = -(-count // block_frames(signal[0], width))
+    blocks = []
+    for index in range(n_blocks):
+        start, stop = count * index // n_blocks * step, (count * (index + 1) // n_blocks - 1) * step + width
+        parts = []
+        for piece in signal:
+            size = piece.shape[1]
+            if start < size and stop > 0:
+                parts.append(piece if start <= 0 and stop >= size else piece[:, max(start, 0) : stop])
+            start, stop = start - size, stop - size
+        blocks.append(join(parts).unfold(1, width, step))
+    return blocks
 
 
 def join(parts: list[Tensor], dim: int = 1) -> Tensor:

@@ -12,7 +12,7 @@ from featstore.dsp.layout import Frames, table
 
 _HZ_PER_MEL = 200 / 3  # below 1 kHz, which is mel 15
 _LOG_PER_MEL = np.log(6.4) / 27  # above it
-_BAND = 16  # filters per product: narrower bands skip more zeros, wider ones make fewer calls
+_FEW_FRAMES = 100
 
 
 class MelScale(NamedTuple):
@@ -36,23 +36,24 @@ def _filters(scale: MelScale) -> NDArray[np.float64]:
 
 
 @lru_cache(maxsize=32)
-def _bands(device: torch.device, scale: MelScale) -> list[tuple[int, Tensor]]:
-    """The filter matrix without its zeros: for each run of filters, its first bin and its weights."""
+def _bands(device: torch.device, scale: MelScale, size: int) -> list[tuple[slice, Tensor]]:
+    """The filter matrix without its zeros: for each run of ``size`` filters, its bins and its weights."""
     filters = _filters(scale)
     bands = []
-    for first in range(0, scale.n_mels, _BAND):
-        band = filters[:, first : first + _BAND]
+    for first in range(0, scale.n_mels, size):
+        band = filters[:, first : first + size]
         used = np.flatnonzero(band.any(1))
         low, high = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 1)
-        bands.append((low, torch.from_numpy(band[low:high].astype(np.float32)).to(device)))
+        bands.append((slice(low, high), torch.from_numpy(band[low:high].astype(np.float32)).to(device)))
     return bands
 
 
 def mel(power: Tensor, scale: MelScale) -> Tensor:
     """(clips, frames, bins) to (clips, frames, n_mels)."""
     rows = power.flatten(0, 1)
-    parts = [rows.narrow(1, low, weights.shape[0]).mm(weights) for low, weights in _bands(power.device, scale)]
-    return torch.cat(parts, 1).view(*power.shape[:2], -1)
+    # Narrower bands skip more zeros; wider ones make fewer calls.
+    bands = _bands(power.device, scale, 48 if rows.shape[0] < _FEW_FRAMES else 16)
+    return torch.cat([rows[:, bins].mm(weights) for bins, weights in bands], 1).view(*power.shape[:2], -1)
 
 
 def decibels(power: Frames) -> Tensor:

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from featstore.dsp.layout import Frames, fill_padding, lengths_of, take_frames
+from featstore.dsp.layout import Frames, fill_padding, join, lengths_of, take_frames
 from featstore.dsp.spectrum import centred_frames, frame_counts
 
 _TRIM_FRAME, _TRIM_HOP = 2048, 512
@@ -28,14 +28,16 @@ def pcen(energy: Tensor, *, frames_per_time_constant: float, gain: float, bias: 
 
 def trim(y: Tensor, lengths: Tensor | None, top_db: float) -> tuple[Tensor, Tensor]:
     """``librosa.effects.trim``: each clip moved to the start of its row, and the new lengths."""
-    hops = centred_frames(y, lengths, _TRIM_FRAME, _TRIM_HOP)
-    energy = torch.linalg.vector_norm(hops, dim=2).square_().div_(_TRIM_FRAME).clamp_(min=1e-10)
+    blocks = centred_frames(y, lengths, _TRIM_FRAME, _TRIM_HOP)
+    energy = join([torch.linalg.vector_norm(block, dim=2) for block in blocks])
+    energy.square_().div_(_TRIM_FRAME).clamp_(min=1e-10)
     energy = fill_padding(energy, frame_counts(lengths, _TRIM_HOP))
     loud = (energy > energy.amax(1, keepdim=True) * 10 ** (-top_db / 10)).byte()
     first, n_frames = loud.argmax(1), loud.shape[1]
     stop = torch.minimum((n_frames - loud.flip(1).argmax(1)) * _TRIM_HOP, lengths_of(y, lengths)[:, 0])
     index = (first[:, None] + torch.arange(n_frames, device=y.device)).clamp_(max=n_frames - 1)
-    moved = take_frames(hops.narrow(2, _TRIM_FRAME // 2, _TRIM_HOP), index).flatten(1)[:, : y.shape[1]]
+    hops = join([block.narrow(2, _TRIM_FRAME // 2, _TRIM_HOP) for block in blocks])
+    moved = take_frames(hops, index).flatten(1)[:, : y.shape[1]]
     kept = stop - first * _TRIM_HOP
     return fill_padding(moved, kept), kept
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from featstore.dsp import chroma, constantq, contrast, harmonic, mel, pcen, spectrum, tuning
 from featstore.dsp.frontends import Frontend
-from featstore.dsp.layout import Frames, blocks, join
+from featstore.dsp.layout import Frames, join
 from featstore.features.recipes import FEATURES, Recipe
 
 _P = ParamSpec("_P")
@@ -44,8 +44,8 @@ class Analysis:
         return Frames(values, spectrum.frame_counts(self._lengths, hop_length))
 
     @_shared
-    def _blocks(self, n_fft: int, hop_length: int, reflect: bool = False) -> tuple[Tensor, ...]:
-        return blocks(spectrum.centred_frames(self._y, self._lengths, n_fft, hop_length, reflect=reflect))
+    def _blocks(self, n_fft: int, hop_length: int, reflect: bool = False) -> list[Tensor]:
+        return spectrum.centred_frames(self._y, self._lengths, n_fft, hop_length, reflect=reflect)
 
     @_shared
     def _phased(self) -> list[Tensor]:
@@ -70,7 +70,11 @@ class Analysis:
 
     @_shared
     def _peaks(self, n_fft: int, hop_length: int) -> tuning.Peaks:
-        return tuning.find_peaks(self._power(n_fft, hop_length), self._sr)
+        return tuning.find_peaks(self._power(n_fft, hop_length), self._sr / n_fft)
+
+    def _tuning(self, n_fft: int, hop_length: int, *, bins_per_octave: int, squared: bool) -> Tensor:
+        peaks = self._peaks(n_fft, hop_length)
+        return tuning.estimate(peaks, len(self._y), self._sr / n_fft, bins_per_octave=bins_per_octave, squared=squared)
 
     def _scale(self, n_fft: int, n_mels: int, fmin: float, fmax: float | None) -> mel.MelScale:
         return mel.MelScale(self._sr, n_fft, n_mels, fmin, fmax or self._sr / 2)
@@ -82,7 +86,7 @@ class Analysis:
 
     @_shared
     def _chroma(self, n_fft: int, hop_length: int, squared: bool) -> Frames:
-        tuned = tuning.estimate(self._peaks(n_fft, hop_length), len(self._y), bins_per_octave=12, squared=squared)
+        tuned = self._tuning(n_fft, hop_length, bins_per_octave=12, squared=squared)
         spectra = self._power(n_fft, hop_length) if squared else self._magnitude(n_fft, hop_length)
         return self._frames(chroma.chroma(spectra, self._sr, tuned), hop_length)
 
@@ -129,8 +133,7 @@ class Analysis:
 
     @_shared
     def tonnetz(self, *, hop_length: int) -> Frames:
-        peaks = self._peaks(*_LIBROSA_STFT)
-        tuned = tuning.estimate(peaks, len(self._y), bins_per_octave=constantq.BINS_PER_OCTAVE, squared=False)
+        tuned = self._tuning(*_LIBROSA_STFT, bins_per_octave=constantq.BINS_PER_OCTAVE, squared=False)
         octave, counts = constantq.folded_octaves(self._y, self._lengths, self._sr, hop_length, tuned)
         return Frames(chroma.tonal_centroid(octave), counts)
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from queue import SimpleQueue
 from typing import Any, TypeVar
@@ -26,7 +26,8 @@ from featstore.parallel import cores, ordered_map
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
-_CPU_BATCH = 3 << 20  # values in a batch's frames
+_CPU_BATCH = 6 << 20  # values in a batch's frames
+_LEAST_SHARE = 100_000  # samples that are worth handing to another thread
 _CUDA_STREAMS = 2  # one computes while the other copies
 _CUDA_MEMORY = 4 << 30  # for all streams; with the context and the tables, under 6 GiB
 _BYTES_PER_VALUE = 32  # peak memory per value in a batch's frames, with room to spare; twice that with separation
@@ -78,6 +79,11 @@ def _own_stream(device: torch.device) -> Iterator[None]:
         _idle_streams(device).put(stream)
 
 
+def _no_autocast(cuda: bool) -> AbstractContextManager[object]:
+    kind = "cuda" if cuda else "cpu"
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
 def to_float(samples: Tensor) -> Tensor:
     """Integer samples scaled to [-1, 1), as librosa loads them."""
     if samples.is_floating_point():
@@ -102,32 +108,46 @@ class Engine:
         overlap = max(recipe.params.get("n_fft", 2048) / recipe.params["hop_length"] for recipe in recipes)
         self.batch_samples = int(budget / max(overlap, 2))
 
+    @property
+    def workers(self) -> int:
+        return _CUDA_STREAMS + 1 if self._cuda else min(torch.get_num_threads(), cores())
+
     def map(self, function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
         """``function`` over ``items`` on the workers, in order."""
-        count = _CUDA_STREAMS + 1 if self._cuda else min(torch.get_num_threads(), cores())
+        count = self.workers
         return ordered_map(_workers(count), function, items, 2 * count) if count > 1 else map(function, items)
 
-    def batches(self, lengths: Sequence[int]) -> list[list[int]]:
-        """The positions of clips, grouped so that each batch fits and little of it is padding."""
-        shortest = 0.5 if self._cuda else 0.8  # of the batch's longest clip
+    def batches(self, lengths: Sequence[int], shares: int = 1) -> list[list[int]]:
+        """The positions of clips, grouped so that each batch fits and little of it is padding.
+
+        Equally long clips make even batches, as many as ``shares`` workers can divide between them.
+        """
+        total = sum(lengths)
+        size = max(lengths, default=1)
+        count = -(-total // (max(self.batch_samples // size, 1) * size))
+        if total >= shares * _LEAST_SHARE:
+            count = -(-count // shares) * shares
+        shortest = 0.5 if self._cuda else 0.85  # of the batch's longest clip
         batches: list[list[int]] = []
-        longest = 0
+        longest = filled = share = 0
         for position in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
             length = lengths[position]
-            if batches and length >= shortest * longest and (len(batches[-1]) + 1) * longest <= self.batch_samples:
+            fits = batches and length >= shortest * longest and (len(batches[-1]) + 1) * longest <= self.batch_samples
+            if fits and filled * count // total == share:
                 batches[-1].append(position)
             else:
                 batches.append([position])
-                longest = length
+                longest, share = length, filled * count // total
+            filled += length
         return batches
 
     def compute(self, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
         """Each recipe's values, on the device, for one zero-padded batch (clips, samples)."""
         try:
-            with torch.inference_mode(), torch.autocast(self.device.type, enabled=False), full_precision():
+            with torch.inference_mode(), _no_autocast(self._cuda), full_precision():
                 ragged = lengths is not None and min(lengths) < samples.shape[1]
                 sizes = torch.tensor(lengths, device=self.device) if ragged else None
-                y = to_float(samples.to(self.device, non_blocking=True))
+                y = to_float(samples.to(self.device, non_blocking=self._cuda))
                 return analyse(y, sizes, self.recipes, FRONTENDS[self.frontend])
         except torch.OutOfMemoryError:
             if len(samples) == 1:

@@ -1,7 +1,8 @@
 """``featstore.extract``: features of audio that is already in memory."""
 
+import math
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from featstore.audio.convert import resample
 from featstore.devices import resolve_device
+from featstore.dsp.layout import Frames
 from featstore.errors import AudioError
 from featstore.features.engine import Engine, to_float
 from featstore.features.recipes import Recipe, feature_named, make_recipe
@@ -92,7 +94,8 @@ def extract(
 
 def _samples(audio: Any, *, single: bool) -> Tensor:
     if isinstance(audio, np.ndarray) and audio.dtype.kind in "fi":
-        audio = torch.from_numpy(np.require(audio, audio.dtype.newbyteorder("="), "CW"))
+        shareable = audio.flags.carray and audio.dtype.isnative
+        audio = torch.from_numpy(audio if shareable else np.array(audio, audio.dtype.newbyteorder("="), order="C"))
     if not isinstance(audio, Tensor) or not (audio.is_floating_point() or audio.dtype in (torch.int16, torch.int32)):
         found = getattr(audio, "dtype", type(audio).__name__)
         raise AudioError(f"Audio must be an array or tensor of floats, int16 or int32, not {found}.")
@@ -103,7 +106,7 @@ def _samples(audio: Any, *, single: bool) -> Tensor:
         raise AudioError(f"A clip in a list has shape {shape}, but must be 1-D. Pick or average its channels.")
     if len(shape) > 1 and shape[-1] <= _MOST_CHANNELS < shape[-2]:
         raise AudioError(f"Audio of shape {shape} looks like (samples, channels). Transpose it: samples come last.")
-    return audio.detach()
+    return audio.detach() if audio.requires_grad else audio
 
 
 def _resample(audio: Tensor, sr: int, rate: int) -> Tensor:
@@ -111,43 +114,56 @@ def _resample(audio: Tensor, sr: int, rate: int) -> Tensor:
     return torch.from_numpy(np.stack([resample(row, sr, rate) for row in rows])).view(*audio.shape[:-1], -1)
 
 
-def _check_finite(samples: Tensor) -> None:
-    if samples.is_floating_point() and not samples.sum(dtype=torch.float32).isfinite():
-        raise AudioError("The audio holds NaN or infinite samples.")
+def _checked(computed: list[Frames]) -> list[Frames]:
+    """NaN in the audio reaches the values, which are fewer to look through."""
+    if not all(math.isfinite(frames.values.sum()) for frames in computed):
+        raise AudioError("The audio holds NaN, infinite or absurdly large samples.")
+    return computed
 
 
-def _each(engine: Engine, function: Any, batches: Sequence[Any]) -> None:
+def _each(engine: Engine, function: Callable[[list[int]], None], lengths: Sequence[int]) -> None:
     # On CUDA the work stays on the caller's stream, in order with whatever made the audio.
-    spread = len(batches) > 1 and engine.device.type == "cpu"
-    for _ in engine.map(function, batches) if spread else map(function, batches):
+    shares = engine.workers if engine.device.type == "cpu" and len(lengths) > 1 else 1
+    batches = engine.batches(lengths, shares)
+    for _ in engine.map(function, batches) if min(shares, len(batches)) > 1 else map(function, batches):
         pass
 
 
-def _shaped(values: Tensor, recipe: Recipe) -> Tensor:
-    return values.squeeze(-2) if recipe.vector else values
+def _new_output(count: int, like: Tensor) -> Tensor:
+    if like.device.type == "cpu":  # NumPy asks for huge pages, which spares a fault for every 4 KB written
+        return torch.from_numpy(np.empty((count, *like.shape[1:]), np.float32))
+    return like.new_empty(count, *like.shape[1:])
 
 
 def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
     rows = audio.reshape(-1, audio.shape[-1])
+    if rows.shape[0] == 1:  # the call that latency matters for; clone() leaves inference mode behind
+        outputs = [
+            frames.values.clone(memory_format=torch.contiguous_format) for frames in _checked(engine.compute(rows))
+        ]
+    else:
+        outputs = _extract_rows(engine, rows)
+    return [
+        output.view(*audio.shape[:-1], *output.shape[1 + recipe.vector :])
+        for output, recipe in zip(outputs, engine.recipes, strict=True)
+    ]
+
+
+def _extract_rows(engine: Engine, rows: Tensor) -> list[Tensor]:
     outputs: list[Tensor] = []
     lock = threading.Lock()
 
     def fill(batch: list[int]) -> None:
         span = slice(batch[0], batch[-1] + 1)
-        samples = rows[span].to(engine.device)
-        _check_finite(samples)
-        computed = [frames.values for frames in engine.compute(samples)]
+        computed = [frames.values for frames in _checked(engine.compute(rows[span]))]
         with lock, torch.inference_mode(False):
             if not outputs:
-                outputs.extend(values.new_empty(len(rows), *values.shape[1:]) for values in computed)
+                outputs.extend(_new_output(len(rows), values) for values in computed)
         for output, values in zip(outputs, computed, strict=True):
             output[span] = values
 
-    _each(engine, fill, engine.batches([rows.shape[1]] * len(rows)))
-    return [
-        _shaped(output.view(*audio.shape[:-1], *output.shape[1:]), recipe)
-        for output, recipe in zip(outputs, engine.recipes, strict=True)
-    ]
+    _each(engine, fill, [rows.shape[1]] * len(rows))
+    return outputs
 
 
 def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
@@ -157,13 +173,14 @@ def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
         members = [clips[position] for position in batch]
         if len({(clip.dtype, clip.device) for clip in members}) > 1:
             members = [to_float(clip).to(engine.device) for clip in members]
-        samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True).to(engine.device)
-        _check_finite(samples)
-        computed = engine.compute(samples, [len(clip) for clip in members])
+        samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True)
+        computed = _checked(engine.compute(samples, [len(clip) for clip in members]))
         for output, recipe, (values, counts) in zip(outputs, engine.recipes, computed, strict=True):
             sizes = [values.shape[1]] * len(batch) if counts is None else counts.tolist()
-            for position, rows, size in zip(batch, values.clone(), sizes, strict=True):
-                output[position] = _shaped(rows[:size], recipe)
+            for position, rows, size in zip(
+                batch, values.clone(memory_format=torch.contiguous_format), sizes, strict=True
+            ):
+                output[position] = rows[0] if recipe.vector else rows[:size]
 
-    _each(engine, fill, engine.batches([len(clip) for clip in clips]))
+    _each(engine, fill, [len(clip) for clip in clips])
     return [[output[position] for position in range(len(clips))] for output in outputs]

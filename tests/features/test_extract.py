@@ -23,7 +23,7 @@ def assert_equal_to_rounding(found, expected):
 @pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize("sr", [16_000, 96_000])
 def test_a_batch_equals_its_clips_one_at_a_time(sr, frontend, device):
-    sizes = [16_000, 15_871, 15_360, 14_001, 13_313, 300, 280]
+    sizes = [16_000, 15_871, 15_360, 14_001, 13_825, 300, 280]
     clips = [sound(size, 1)[:size] * 10.0 ** -(i % 3) for i, size in enumerate(sizes)]
     clips += [signal("silence", SR, 0.9), signal("burst", SR, 0.95)]
     options = {"frontend": frontend, "device": device}
@@ -118,6 +118,15 @@ def test_a_batch_is_halved_until_it_fits(monkeypatch):
     room = 0
     with pytest.raises(FeatstoreError, match="does not fit"):
         extract(clips, SR)
+
+
+@pytest.mark.parametrize("name", FEATURES)
+@pytest.mark.parametrize("value", [np.nan, -np.nan, np.inf, 1e30])
+def test_one_bad_sample_is_noticed(name, value):
+    clips = np.stack([sound(seed, 6) for seed in range(2)])
+    clips[0, 777] = value
+    with pytest.raises(AudioError, match="NaN"):
+        extract(clips, SR, name)
 
 
 @pytest.mark.parametrize(
