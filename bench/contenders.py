@@ -82,7 +82,7 @@ def _serve(setup: Setup, worker: int, tape: NDArray[np.int16], pipe: Connection)
     value = extract(audio[0][None])[0]
     run, count = (lambda: extract(audio)), len(audio)
     if not setup.tool.startswith(tools.OURS):
-        run, count = _peer_pass(extract, audio, setup.device)  # type: ignore[assignment]
+        run, count = _peer_pass(extract, audio, setup.device)
     elif count > 1:
         run()
     samples = sum(len(y) for y in audio[:count])

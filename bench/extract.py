@@ -120,11 +120,8 @@ def plot(results: Results, path: Path, card: str | None) -> None:
     for axes, (device, title) in zip(panels, titles.items(), strict=True):
         names = [name for name in tools.TOOLS if any((name, device) in found for found in shown.values())]
         for slot, name in enumerate(names):
-            rates = {
-                row: 1000 / median(f[name, device].milliseconds)
-                for row, f in enumerate(shown.values())
-                if (name, device) in f
-            }
+            timed = {row: found.get((name, device)) for row, found in enumerate(shown.values())}
+            rates = {row: 1000 / median(result.milliseconds) for row, result in timed.items() if result}
             rows = [row + (slot - (len(names) - 1) / 2) * 0.17 for row in rates]
             bars = axes.barh(rows, list(rates.values()), 0.16, label=name, color=f"C{list(tools.TOOLS).index(name)}")
             axes.bar_label(bars, list(map(report.figure, rates.values())), padding=2, fontsize=7)

@@ -99,8 +99,8 @@ TOOLS: dict[str, tuple[Callable[[Recipe, str], Extract], tuple[str, ...], str]] 
 INSTALLED = []
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
-    for _name, (_, _, _module) in TOOLS.items():
+    for _name, _tool in TOOLS.items():
         with suppress(ImportError, OSError):
-            import_module(_module)
+            import_module(_tool[2])
             INSTALLED.append(_name)
     reference.compute(np.random.default_rng(0).random(4096, np.float32), make_recipe("mixed", 16_000, {}))

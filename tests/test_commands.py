@@ -81,6 +81,7 @@ def test_train_uses_only_public_names_and_featstore_never_imports_it():
         ("featstore build --root pump --set logmel.n_mels=0", 2, "from 1 to 2048"),
         ("featstore build --root pump --set pcen.gain=1", 2, "--features pcen"),
         ("featstore build --root pump --channel left", 2, "--channel"),
+        ("featstore build --root pump --channel 1", 2, "--channel is 1.*have 1 channel"),
         ("featstore build --root pump --window -1", 2, "--window"),
         ("featstore build --root pump --sr 16", 2, "--sr"),
         ("featstore build --root pump --group (", 2, "--group"),

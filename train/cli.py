@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Annotated
 
-import typer
 from typer import Option
 
 import train
@@ -37,7 +36,7 @@ def run(
     model: Annotated[str, Option(help="The detector.")] = "fc-unet",
     feature: Annotated[str | None, Option(help="Default: chosen by machine type.")] = None,
     paper: Annotated[bool, Option("--paper", help="Exactly as published: unscaled, up to 10,000 epochs.")] = False,
-    epochs: Annotated[int | None, Option(help="The most epochs. Default: 100, or 4,000 steps if that is more.")] = None,
+    epochs: Annotated[int | None, Option(help="The most epochs. Default: 100; on a small store, 4,000 steps.")] = None,
     seed: Annotated[int, Option(help="Decides the first weights, the shuffling and the validation clips.")] = 0,
     false_alarm: Annotated[float, Option(help="The share of normal clips that may raise an alarm.")] = 0.05,
     device: Device = "auto",

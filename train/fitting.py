@@ -18,7 +18,7 @@ PAPER_EPOCHS = 10_000
 SCORING_BATCH = 2048
 _RATE, _LOWEST_RATE = 1e-3, 1e-4
 _HALVE_AFTER, _STOP_AFTER = 30, 50  # stale epochs
-_DEFAULT_STEPS, _DEFAULT_EPOCHS = 4000, 100  # a default run may take whichever is longer
+_SMALL_ROWS, _SMALL_STEPS, _LARGE_EPOCHS = 50_000, 4000, 100
 
 
 class Epoch(NamedTuple):
@@ -28,7 +28,8 @@ class Epoch(NamedTuple):
 
 
 def default_epochs(rows: int) -> int:
-    return max(_DEFAULT_STEPS // math.ceil(rows / BATCH), _DEFAULT_EPOCHS)
+    """About a minute on two cores for a small store, and the DCASE baseline's 100 epochs for a large one."""
+    return _SMALL_STEPS // math.ceil(rows / BATCH) if rows <= _SMALL_ROWS else _LARGE_EPOCHS
 
 
 @torch.no_grad()

@@ -38,7 +38,7 @@ def stroke_height(store: Store, clips: Sequence[Clip]) -> float:
 
 
 def choose_feature(store: Store, *, paper: bool) -> tuple[str, str]:
-    """The FC U-Net's feature, and the reason. The paper hears steady machines as a vector, and strokes frame by frame."""
+    """The FC U-Net's feature, and the reason. The paper takes steady sound as a vector, and strokes as frames."""
     known = PAPER_FEATURES.get(store.machine.lower())
     if known and (known in store.features or (paper and store.layout != "arrays")):
         return known, f"the paper's choice for {store.machine}"
@@ -88,8 +88,8 @@ def select(store: Store, feature: str, seed: int) -> Selection:
         log.warning("Leaving out %d training clips that are copies of test clips.", len(normal) - len(training))
     if len(training) < _FEWEST_CLIPS:
         raise TrainError(
-            f"{store.location} has {len(training)} normal training clips, but {_FEWEST_CLIPS} are the fewest that work. "
-            "Add recordings, or cut them up with featstore build --window."
+            f"{store.location} has {len(training)} normal training clips, but {_FEWEST_CLIPS} are the fewest "
+            "that work. Add recordings, or cut them up with featstore build --window."
         )
     held = _validation(training, seed)
     if len(training) - len(held) < _FEWEST_CLIPS - 1:

@@ -13,7 +13,7 @@ Samples = NDArray[Any]  # int16 where the file holds 16 bits, else float32
 
 
 def as_float(samples: Samples) -> NDArray[np.float32]:
-    return samples / np.float32(32768) if samples.dtype == np.int16 else samples
+    return np.multiply(samples, 1 / 32768, dtype=np.float32) if samples.dtype == np.int16 else samples
 
 
 def pick_channel(samples: Samples, channel: int | str) -> Samples:

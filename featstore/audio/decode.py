@@ -87,15 +87,16 @@ def _open(file: AudioFile, stack: ExitStack) -> soundfile.SoundFile:
     return stack.enter_context(raw)
 
 
-def sample_rate(file: AudioFile) -> int | None:
-    """The rate in the file's header, or None if there is none to read."""
+def header(file: AudioFile) -> tuple[int, int] | None:
+    """The file's rate and number of channels, or None if it has no header to read."""
     try:
         with _as_audio_error(), ExitStack() as stack:
-            if file.member is not None and file.member.lower().endswith(".wav"):
-                head = stack.enter_context(file.open()).read(_HEADER)
-                if head.startswith(b"RIFF") and b"data" in head:
-                    return int(stack.enter_context(soundfile.SoundFile(io.BytesIO(head))).samplerate)
-            return int(_open(file, stack).samplerate)
+            head = stack.enter_context(file.open()).read(_HEADER) if file.member else b""
+            if head.startswith(b"RIFF") and b"data" in head:  # spares unpacking the whole member
+                sound = stack.enter_context(soundfile.SoundFile(io.BytesIO(head)))
+            else:
+                sound = _open(file, stack)
+            return (sound.samplerate, sound.channels) if MIN_RATE <= sound.samplerate <= MAX_RATE else None
     except AudioError:
         return None
 

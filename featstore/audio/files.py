@@ -12,7 +12,21 @@ from typing import IO, NamedTuple
 from featstore.errors import FeatstoreError
 
 # The last few cannot be decoded. They are listed so that a build names them and does not pass over them.
-_AUDIO = (".wav", ".wave", ".bwf", ".rf64", ".w64", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".aifc")
+_AUDIO: tuple[str, ...] = (
+    ".wav",
+    ".wave",
+    ".bwf",
+    ".rf64",
+    ".w64",
+    ".flac",
+    ".ogg",
+    ".oga",
+    ".opus",
+    ".mp3",
+    ".aif",
+    ".aiff",
+    ".aifc",
+)
 _AUDIO += (".au", ".caf", ".m4a", ".aac", ".wma")
 _SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 

@@ -85,7 +85,8 @@ def scan(root: Path, layout: str | None = None, machine: str | None = None) -> D
         name = Path(base).parent.name
     else:
         base, files = absolute(root), find_audio(root)
-        layout, recordings = (layout, LAYOUTS[layout].scan(base, files)) if layout else _recognise(base, files)
+        above = base.rpartition("/")[0] if root.is_file() and root.suffix.lower() != ".zip" else base
+        layout, recordings = (layout, LAYOUTS[layout].scan(above, files)) if layout else _recognise(above, files)
         if not recordings:
             raise _no_data(root, layout, files)
         if len(used := {file.path for recording in recordings for file in recording.files}) < len(files):

@@ -113,7 +113,7 @@ def _download(archive: _Archive, path: Path) -> None:
 def fetch(
     dataset: str, root: str | os.PathLike[str] | None = None, *, machine: str | None = None, snr: int | None = None
 ) -> list[Path]:
-    """Download the archives of ``mimii`` or ``dcase`` into ``root``, and return their paths. ``build`` reads them as is.
+    """Download the archives of ``mimii`` or ``dcase`` into ``root``, for ``build`` to read as they are.
 
     Raises:
         FeatstoreError: The download failed, does not fit on the disk, or has the wrong checksum.

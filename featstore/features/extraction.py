@@ -15,7 +15,7 @@ from featstore.devices import resolve_device
 from featstore.dsp.layout import Frames
 from featstore.errors import AudioError
 from featstore.features.engine import Engine, to_float
-from featstore.features.recipes import Recipe, feature_named, make_recipe
+from featstore.features.recipes import feature_named, make_recipe
 
 Audio = NDArray[Any] | Tensor
 Device = str | torch.device | None
@@ -56,7 +56,7 @@ def extract(
             are; int16 and int32 are scaled to [-1, 1).
         sr: The audio's sample rate.
         feature: A feature's name, or several names, which then share their intermediates.
-        device: Where to compute and leave the result: ``auto``, ``cpu`` or ``cuda[:N]``. By default, where the audio is.
+        device: Where to compute and leave the result: ``auto``, ``cpu`` or ``cuda[:N]``. Default: where the audio is.
         frontend: ``fft`` (the default on a CPU) or ``nnaudio`` (the default on CUDA).
         params: Parameters, such as ``n_mels=64``. Each applies to the features that have it.
 

@@ -25,8 +25,11 @@ def _kind(id_: str) -> str:
     return re.sub(r"\d+", "", id_)
 
 
-def _is_same_data(table: Table, ledger: Ledger, layout: str) -> bool:
-    if ledger.unchanged:
+def _is_same_data(table: Table, ledger: Ledger, dataset: Dataset) -> bool:
+    replacing = [recording for recording in ledger.changed if identity(recording) in ledger.entries]
+    familiar = dataset.root in table.roots and dataset.layout == table.layout
+    # Under a known root, files may all change or mostly vanish. Both at once is other audio under the same names.
+    if ledger.unchanged or (familiar and not (replacing and ledger.much_is_missing())):
         return True
     held = {clip.content for clip in table.clips}
 
@@ -34,30 +37,32 @@ def _is_same_data(table: Table, ledger: Ledger, layout: str) -> bool:
         return not held.isdisjoint(islice(_contents(recording, table.settings.window), 1))
 
     # A copy of the root: the files that would replace clips are mostly those very clips.
-    if replacing := [recording for recording in ledger.changed if identity(recording) in ledger.entries]:
+    if replacing and not familiar:
         sample = replacing[:: -(-len(replacing) // _SAMPLE)]
         return 2 * sum(map(known, sample)) >= len(sample)
     # More of the same data set: only new IDs or SNRs.
     units, kinds = {(clip.id, clip.snr) for clip in table.clips}, {_kind(clip.id) for clip in table.clips}
-    if layout == table.layout and all((r.id, r.snr) not in units and _kind(r.id) in kinds for r in ledger.changed):
+    if dataset.layout == table.layout and all(
+        (r.id, r.snr) not in units and _kind(r.id) in kinds for r in ledger.changed
+    ):
         return True
     return any(map(known, ledger.changed))  # moved and rearranged
 
 
 def check_same_data(path: Path, table: Table, ledger: Ledger, dataset: Dataset) -> None:
-    """Recordings from a new root or in a new layout must show that they belong in this store."""
-    familiar = dataset.root in table.roots and dataset.layout == table.layout
-    if table.clips and not familiar and not _is_same_data(table, ledger, dataset.layout):
+    """Recordings that may be another data set's must show that they belong in this store."""
+    if table.clips and not _is_same_data(table, ledger, dataset):
         raise FeatstoreError(
-            f"{path} holds other recordings ({table.layout}, from {table.roots[-1]}) than those in {dataset.root}. "
-            "Choose another --out, move them under that root to add them, or replace the store's clips with --prune."
+            f"{path} holds other recordings ({table.layout}, from {table.roots[-1]}) than those now in {dataset.root}. "
+            "Choose another --out, add them under that root with new names, or replace the store's clips with --prune."
         )
 
 
 def cannot_recompute(path: Path, features: Iterable[str], clips: Sequence[Clip]) -> FeatstoreError:
     return FeatstoreError(
         f"The new settings change {', '.join(features)}, but {len(clips):,} clips of {path} cannot be recomputed: this "
-        f"build lacks their audio (such as {clips[0].path}). Choose another --out, or drop them with --prune (and no --snr)."
+        f"build lacks their audio (such as {clips[0].path}). "
+        "Choose another --out, or drop them with --prune (and no --snr)."
     )
 
 

@@ -74,10 +74,22 @@ class Ledger:
             if clip.window is not None:
                 group += f"#{int(clip.start // _GROUP_SECONDS)}"
         muted = clip.silent and recording.label != "anomaly"
-        label, listed = (None, None) if muted else (recording.label, recording.split)
         return Clip(
-            *(recording.id, recording.path, label, clip.split, group, recording.snr, recording.domain),
-            *(recording.attributes, clip.start, clip.end, clip.window, clip.silent, False, clip.content, stamp, listed),
+            id=recording.id,
+            path=recording.path,
+            label=None if muted else recording.label,
+            split=clip.split,
+            group=group,
+            snr=recording.snr,
+            domain=recording.domain,
+            attributes=recording.attributes,
+            start=clip.start,
+            end=clip.end,
+            window=clip.window,
+            silent=clip.silent,
+            content=clip.content,
+            stamp=stamp,
+            listed_split=None if muted else recording.split,
         )
 
     def add(self, recording: Recording, clip: Clip, *, last: bool) -> None:
@@ -106,6 +118,10 @@ class Ledger:
     def _gone(self, renamed: set[str]) -> list[Clip]:
         return [clip for key in self._absent for clip in self.entries.get(key, ()) if clip.content not in renamed]
 
+    def much_is_missing(self) -> bool:
+        """Whether more than a tenth of the clips have lost their audio since the last build."""
+        return sum(not clip.archived for clip in self._gone(set())) > _MOST_MISSING * self._before
+
     def staying(self, renamed: Iterable[str] = ()) -> list[Clip]:
         """The clips whose audio is gone but that stay, unless they are pruned."""
         gone = self._gone({*self._read, *renamed})
@@ -118,7 +134,7 @@ class Ledger:
         gone = self._gone(self._read)
         unreadable = [clip for key in self._failed for clip in self.entries[key]]
         staying = [] if prune else self.staying()
-        if not prune and len(unreadable) > _MOST_FAILED * self._before:
+        if len(unreadable) > _MOST_FAILED * self._before:
             staying += unreadable
         for key in (*self._absent, *self._failed):
             self.entries.pop(key, None)

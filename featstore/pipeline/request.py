@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featstore.audio.convert import MAX_RATE, MIN_RATE
-from featstore.audio.decode import sample_rate
+from featstore.audio.decode import header
 from featstore.datasets.recording import Recording
 from featstore.devices import check_device_name
 from featstore.errors import FeatstoreError, UsageError
@@ -87,13 +87,26 @@ class Request:
         ]
 
 
+def check_channel(recordings: Sequence[Recording], channel: Channel | None) -> None:
+    """A channel that no recording has is a mistake in the option, not in each file."""
+    if not isinstance(channel, int):
+        return
+    most = 0
+    for recording in recordings:
+        most = max(most, sum(about[1] for about in map(header, recording.files) if about))
+        if most > channel:
+            return
+    if most:
+        raise UsageError(f"--channel is {channel}, but the recordings have {most} channel(s), counted from 0.")
+
+
 def common_rate(recordings: Sequence[Recording], stored: int | None) -> tuple[int | None, str]:
     """The one rate of ``recordings`` and of the clips that stay in the store, and a file that has it."""
     rate, witness = stored, "The rest of the store"
     for recording in recordings:
-        found = sample_rate(recording.files[0])
-        if found is None or not MIN_RATE <= found <= MAX_RATE:
+        if not (about := header(recording.files[0])):
             continue  # reported when it is decoded
+        found = about[0]
         if rate is None:
             rate, witness = found, str(recording.files[0])
         elif found != rate:

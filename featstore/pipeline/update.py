@@ -15,7 +15,7 @@ from featstore.features.recipes import Recipe
 from featstore.pipeline import guards
 from featstore.pipeline.extracting import Decoded, Extraction, Failure
 from featstore.pipeline.ledger import Ledger, identity
-from featstore.pipeline.request import Request, common_rate
+from featstore.pipeline.request import Request, check_channel, common_rate
 from featstore.store import arrays, summary, upkeep
 from featstore.store.table import Clip, ValueKey
 from featstore.store.writer import Writer
@@ -60,6 +60,7 @@ class Update:
         table, ledger, path = self._table, self._ledger, self._writer.path
         if not self._request.prune:
             guards.check_same_data(path, table, ledger, self._dataset)
+        check_channel(ledger.changed, self._request.channel)
         recipes = self._recipes()
         visible = {name: table.columns[array].recipe for name, array in table.arrays().items()}
         replaced = [recipe.name for recipe in recipes if visible.get(recipe.name, recipe) != recipe]
@@ -76,8 +77,6 @@ class Update:
         if replaced and staying:
             raise guards.cannot_recompute(path, replaced, staying)
         self._refresh_clips()
-        if self._writer.exists and not table.clips and not self._request.prune and self._result.failures:
-            return self._result
         for array in self._targets:
             self._writer.publish(array)
         if table.clips or self._writer.exists:
@@ -109,8 +108,8 @@ class Update:
                 "%s: repairing %d damaged chunk(s), such as %s.", writer.path, len(table.damaged), table.damaged[0]
             )
         for recipe in recipes:
-            array = next((array for array, column in table.columns.items() if column.recipe == recipe), None)
-            array = array or writer.add_column(recipe, staged=bool(table.clips))
+            filled = [name for name, column in table.columns.items() if column.recipe == recipe]
+            array = filled[0] if filled else writer.add_column(recipe, staged=bool(table.clips))
             self._targets[array] = recipe
             self._sound[array] = table.columns[array].extents.keys() - {key for name, key in damaged if name == array}
 

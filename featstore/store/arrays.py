@@ -22,15 +22,15 @@ LAYOUT = "arrays"
 
 
 def _matrices(arrays: Iterable[Any]) -> tuple[list[Rows], bool]:
-    values = []
+    values: list[Rows] = []
     for position, array in enumerate(arrays):
         with np.errstate(over="ignore"):
             value = np.asarray(array.detach().float().cpu().numpy() if hasattr(array, "detach") else array, np.float32)
         first = values[0] if values else value
         if value.ndim not in (1, 2) or not value.size or (value.ndim, value.shape[-1]) != (first.ndim, first.shape[-1]):
             raise UsageError(
-                f"Array {position} has shape {value.shape}. Give a vector, or a (frames, bins) matrix, per clip, all as "
-                f"wide as the first: {first.shape}."
+                f"Array {position} has shape {value.shape}. Give a vector, or a (frames, bins) matrix, per clip, "
+                f"all as wide as the first: {first.shape}."
             )
         if not np.isfinite(value).all():
             raise UsageError(f"Array {position} holds NaN or infinite values.")

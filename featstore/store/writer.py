@@ -109,7 +109,7 @@ class Writer:
         return self.values.value(key[0], array, column, column.extents[key])
 
     def seek(self, id_: str, array: str, row: int) -> None:
-        """Write on from ``row``. The caller sees to it that no committed value lies from there to its last chunk's end."""
+        """Write on from ``row``. No committed value may lie between there and the end of the last chunk written."""
         self.flush()
         self._positions[id_, array] = row
 
@@ -212,5 +212,6 @@ def writing(path: Path, blank: Table) -> Iterator[Writer]:
             lock.release()
     except OSError as error:
         raise StoreError(
-            f"{path} cannot be written: {error.strerror or error}. What was committed is safe, and the next build resumes."
+            f"{path} cannot be written: {error.strerror or error}. "
+            "What was committed is safe, and the next build resumes."
         ) from error

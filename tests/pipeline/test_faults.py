@@ -39,8 +39,9 @@ def build_until(step, error, **options):
     steps = count()
     with pytest.MonkeyPatch.context() as patch:
         for name in ("replace", "unlink", "rmdir"):
+            real = getattr(Path, name)
 
-            def failing(path, *more, real=getattr(Path, name), name=name, **keywords):
+            def failing(path, *more, real=real, name=name, **keywords):
                 spared = isinstance(error, OSError) and name != "replace"
                 if not spared and path.suffix != ".lock" and next(steps) >= step:
                     raise error

@@ -173,6 +173,21 @@ def test_a_wrong_root_never_touches_the_store(pump):
     assert counts(build("dcase", prune=True)) == (1, 0, 20, 0)
 
 
+def test_other_audio_under_the_same_root_and_names_does_not_overwrite(pump):
+    before = files("pump.zarr")
+    shutil.rmtree("pump")
+    write(pump[0], sound("next month"))
+    with pytest.raises(FeatstoreError, match="holds other recordings"):
+        build()
+    assert files("pump.zarr") == before
+
+
+def test_editing_every_file_is_picked_up(pump):
+    for path in pump:
+        write(path, sound(path) / 2)
+    assert counts(build()) == (20, 0, 0, 0)
+
+
 def test_snrs_built_one_after_another_from_their_own_roots_add_up():
     for level in ("0dB", "6dB"):
         write_many(f"{level}/fan/id_00/normal", 2)
