@@ -1,5 +1,7 @@
 """The ``featstore`` command: arguments in, results out."""
 
+import atexit
+import gc
 import json
 from dataclasses import asdict
 from pathlib import Path
@@ -163,4 +165,5 @@ def plot(
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # spares the exit a search through all of torch for cycles
     console.run(app)

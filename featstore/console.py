@@ -3,7 +3,6 @@
 The Python calls are quiet but for warnings. They show progress once their logger is set to INFO.
 """
 
-import atexit
 import gc
 import logging
 import sys
@@ -41,9 +40,7 @@ def run(app: Callable[[], object]) -> None:
         logging.getLogger(name).setLevel(logging.INFO)
         logging.getLogger(name).handlers = [_Stderr()]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # Importing torch, reading a large table and exiting otherwise spend a fifth of their time looking for cycles.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # importing torch and reading a large table make many objects and no garbage
     try:
         app()
     except (FeatstoreError, OSError) as error:

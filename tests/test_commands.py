@@ -61,6 +61,17 @@ def test_help_info_and_an_unchanged_build_load_nothing_heavy():
     assert ran.stdout.splitlines()[-2:] == ["[]", "[]"], ran.stderr
 
 
+def test_the_installed_commands():
+    write_many("pump/ok", 4)
+    for command, *arguments in (
+        ["featstore", "build", "--root", "pump"],
+        ["train", "run", "--store", "pump.zarr", "--epochs", "1"],
+    ):
+        ran = subprocess.run([Path(sys.executable).with_name(command), *arguments], capture_output=True, text=True)
+        assert (ran.returncode, "Warning" in ran.stderr, "leak" in ran.stderr) == (0, False, False), ran.stderr
+    assert "nothing to evaluate" in ran.stdout
+
+
 def test_train_uses_only_public_names_and_featstore_never_imports_it():
     for path in (ROOT / "train").rglob("*.py"):
         assert not re.search(r"(from|import) featstore\.", path.read_text()), path
