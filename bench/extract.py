@@ -106,7 +106,7 @@ def tables(results: Results) -> str:
         [
             "Milliseconds per clip: the median, and half the range.",
             report.table([*about, "vs librosa", "vs fastest peer", *names], speeds),
-            "Peak memory above the input, results included; and the error against librosa, as a share of the tolerance.",
+            "Peak memory above the input, results included; and the error against librosa as a share of the tolerance.",
             report.table([*about, *names], costs),
         ]
     )

@@ -62,6 +62,7 @@ def read(manifest: Path) -> list[Recording]:
         if "label" not in header and _LABEL_LIKE.fullmatch(name):
             raise FeatstoreError(f"{manifest} has a column '{name}' but none named 'label'. Rename it.")
     recordings: dict[str, Recording] = {}
+    spellings: dict[tuple[str, str], str | None] = {}
     for line, cells in rows:
         if not any(cells) or [cell.lower() for cell in cells] == header:
             continue
@@ -71,10 +72,12 @@ def read(manifest: Path) -> list[Recording]:
         if not row.get("path"):
             raise FeatstoreError(f"{where} has no path.")
         path = posixpath.normpath(row["path"].replace("\\", "/"))
+        # Names that differ only in case are one machine, or one ID, and keep their first spelling.
+        machine, id_ = (spellings.setdefault((k, row.get(k, "").lower()), row.get(k)) for k in ("machine", "id"))
         recording = Recording(
             (loose_file(path, str(manifest.parent / path)),),
-            row.get("machine") or None,
-            row.get("id") or DEFAULT_ID,
+            machine or None,
+            id_ or DEFAULT_ID,
             _word(row.get("label", ""), LABELS, where, f"the labels ({LABEL_HELP})") if "label" in header else "normal",
             _word(row.get("split", ""), SPLITS, where, "the splits (train, test)"),
             row.get("group") or None,

@@ -25,6 +25,7 @@ def read(text, encoding="utf-8"):
         (CLEAN.replace("path,machine,id,label", "Path,MACHINE,ID,Label").replace("ok,train", "OK,Train"), "utf-8"),
         ("sep=;\nRecordings, March;;\n\n" + CLEAN.replace(",", ";").replace("\n", "\n;;;;\n\n"), "utf-8"),
         (CLEAN.replace("wav/", ".\\wav\\").replace(",1,", ",1.0,"), "utf-8"),
+        (CLEAN.replace("c.wav,pump", "c.wav,PUMP"), "utf-8"),
         (CLEAN + CLEAN, "utf-8"),
     ],
 )
