@@ -99,6 +99,7 @@ def test_train_uses_only_public_names_and_featstore_never_imports_it():
         ("featstore build --root pump --device gpu", 2, "--device"),
         ("featstore build --root pump --device cuda", 1, "--device cpu"),
         ("featstore info fan.zarr", 1, "no store at fan.zarr.*featstore build"),
+        ("featstore info foo://x/fan.zarr", 1, "cannot be opened"),
         ("train run --store fan.zarr", 1, "no store at fan.zarr"),
         ("train run --store fan.zarr --epochs 0", 2, "--epochs"),
     ],

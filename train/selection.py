@@ -60,16 +60,16 @@ def _validation(clips: Sequence[Clip], seed: int) -> set[Clip]:
     by_id = defaultdict(list)
     for clip in clips:
         by_id[clip.id].append(clip)
-    shuffler = random.Random(seed)
+    names = sorted({clip.group for clip in clips})
+    ranks = dict(zip(names, random.Random(seed).sample(range(len(names)), len(names)), strict=True))
+    ranked = {id_: sorted({clip.group for clip in members}, key=ranks.__getitem__) for id_, members in by_id.items()}
+    fitted = {own[-1] for own in ranked.values()}  # IDs may share groups, and each must keep one
     groups: set[str] = set()
     ends: set[Clip] = set()
-    for members in by_id.values():
-        own = sorted({clip.group for clip in members})
-        if len(own) > 1:
-            wanted = max(round(_VALIDATION_SHARE * len(own)), 1) - len(groups.intersection(own))
-            groups.update(shuffler.sample([group for group in own if group not in groups], max(wanted, 0)))
-        elif len(members) > 1:
-            ends.update(members[-max(round(_VALIDATION_SHARE * len(members)), 1) :])
+    for id_, own in ranked.items():
+        groups.update([group for group in own if group not in fitted][: max(round(_VALIDATION_SHARE * len(own)), 1)])
+        if groups.isdisjoint(own) and len(by_id[id_]) > 1:
+            ends.update(by_id[id_][-max(round(_VALIDATION_SHARE * len(by_id[id_])), 1) :])
     return (ends | {clip for clip in clips if clip.group in groups}) or {clips[-1]}
 
 

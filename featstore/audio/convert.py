@@ -37,5 +37,5 @@ def resample(y: Samples, sr: int, rate: int) -> Samples:
 
 
 def is_silent(y: Samples) -> bool:
-    """Whether the signal is constant, apart from a 16-bit converter's last bit."""
-    return float(y.max()) - float(y.min()) <= (2 if y.dtype == np.int16 else 0)
+    """Whether the signal is constant, apart from the last bit of a 16-bit or 24-bit converter."""
+    return float(y.max()) - float(y.min()) <= (2 if y.dtype == np.int16 else 2.0**-22)

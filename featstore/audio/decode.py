@@ -14,7 +14,7 @@ import numpy as np
 import soundfile
 import xxhash
 
-from featstore.audio import wav
+from featstore.audio import lengths
 from featstore.audio.convert import MAX_RATE, MIN_RATE, Samples
 from featstore.audio.files import AudioFile
 from featstore.errors import AudioError
@@ -47,6 +47,8 @@ class Piece(NamedTuple):
 class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
     """soundfile seeks after every read, which is slow in FLAC and restarts an MP3 decoder with a glitch."""
 
+    compressed: IO[bytes] | None = None  # an MP3's or Ogg's bytes, to see where decoding stopped
+
     def seekable(self) -> bool:
         return False
 
@@ -63,7 +65,7 @@ def _as_audio_error() -> Iterator[None]:
         raise AudioError(f"cannot be read ({error.strerror})") from None
 
 
-def _open(file: AudioFile, stack: ExitStack) -> soundfile.SoundFile:
+def _open(file: AudioFile, stack: ExitStack) -> _Sequential:
     stream: IO[bytes] = stack.enter_context(file.open())
     if file.member is not None:  # seeking back in an archive member unpacks it again
         copy = stack.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))  # noqa: SIM115
@@ -73,17 +75,23 @@ def _open(file: AudioFile, stack: ExitStack) -> soundfile.SoundFile:
     if not size:
         raise AudioError("is empty")
     stream.seek(0)
-    start = wav.unlisted_data(stream, size)
+    start = lengths.unlisted_data(stream, size)
     stream.seek(0)
     # Opened without its name, so that the content alone decides the format.
     if file.member is None:
         sound = _Sequential(os.open(file.location, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
     else:
-        sound = _Sequential(wav.Tail(stream, 0))
+        sound = _Sequential(lengths.Tail(stream))
     stack.enter_context(sound)
+    if sound.format in ("MP3", "OGG"):
+        guessed = sound.format == "MP3" and not lengths.states_mp3_length(stream)
+        sound = stack.enter_context(_Sequential(lengths.Overstated(stream, size) if guessed else lengths.Tail(stream)))
+        sound.compressed = stream
     if start is None or sound.subtype not in _RAW_SUBTYPES:
         return sound
-    raw = _Sequential(wav.Tail(stream, start), "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW")
+    raw = _Sequential(
+        lengths.Tail(stream, start), "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW"
+    )
     return stack.enter_context(raw)
 
 
@@ -129,6 +137,8 @@ def decode(files: Sequence[AudioFile], window: float | None = None) -> Iterator[
             samples = parts[0] if len(parts) == 1 else np.hstack(parts)
             if dtype == "float32" and len(samples) and not -_LOUDEST < samples.min() <= samples.max() < _LOUDEST:
                 raise AudioError("holds NaN, infinite or absurdly large samples")
+            if len(samples) < count and sounds[0].compressed and lengths.has_unread_audio(sounds[0].compressed):
+                raise AudioError("can be decoded only in part, like files joined end to end. Convert it to FLAC")
             return samples
 
         # A header's length is only a hint (an estimate in MP3, absent in streamed FLAC): read until the samples end.

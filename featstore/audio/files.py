@@ -1,15 +1,15 @@
 """The audio files under a root, loose or inside zip archives."""
 
 import os
+import re
 import zipfile
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
-
-from featstore.errors import FeatstoreError
 
 # The last few cannot be decoded. They are listed so that a build names them and does not pass over them.
 _AUDIO: tuple[str, ...] = (
@@ -28,6 +28,8 @@ _AUDIO: tuple[str, ...] = (
     ".aifc",
 )
 _AUDIO += (".au", ".caf", ".m4a", ".aac", ".wma")
+_LEFTOVERS = (".bak", ".old", ".orig", "~", ".tmp", ".part", ".partial", ".crdownload")
+_MAGIC = re.compile(rb"(RIFF|RF64)....WAVE|FORM....AIF|fLaC|OggS", re.DOTALL)
 _SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 
 
@@ -71,6 +73,14 @@ def _is_audio(name: str) -> bool:
     return name.lower().endswith(_AUDIO) and not name.startswith("._")
 
 
+def _is_misnamed_audio(entry: os.DirEntry[str]) -> bool:
+    if entry.name.startswith(".") or entry.name.lower().endswith(_LEFTOVERS) or not entry.is_file():
+        return False
+    with suppress(OSError), open(entry, "rb", buffering=0) as file:  # noqa: PTH123
+        return bool(_MAGIC.match(file.read(12)))
+    return False
+
+
 def _is_searched(folder: str) -> bool:
     return not (folder.startswith(".") or folder.endswith(".zarr") or folder in _SYSTEM_FOLDERS)
 
@@ -85,18 +95,18 @@ def _walk(folder: str, prefix: str, seen: frozenset[str]) -> Iterator[AudioFile]
             if entry.is_dir():
                 if _is_searched(name):
                     yield from _walk(entry.path, f"{prefix}{name}/", seen | {real})
-            elif _is_audio(name) or (name.lower().endswith(".zip") and not name.startswith("._")):
+            elif (
+                _is_audio(name)
+                or (name.lower().endswith(".zip") and not name.startswith("._"))
+                or _is_misnamed_audio(entry)
+            ):
                 yield loose_file(prefix + name, entry.path)
 
 
 def _members(archive: AudioFile, prefix: str, loose: dict[str, AudioFile]) -> list[AudioFile]:
-    """The archive's audio, less what has been unpacked somewhere under the root."""
-    try:
-        listing = _archive(archive.location, archive.stamp or "").infolist()
-    except zipfile.BadZipFile:
-        raise FeatstoreError(f"{archive} is not a whole zip archive. Download it again, or move it away.") from None
+    """The archive's audio, less the folders that have been unpacked somewhere under the root."""
     members = {}
-    for info in listing:
+    for info in _archive(archive.location, archive.stamp or "").infolist():
         *folders, name = (part for part in info.filename.replace("\\", "/").split("/") if part != ".")
         if _is_audio(name) and all(map(_is_searched, folders)):
             members["/".join([*folders, name])] = info
@@ -114,11 +124,11 @@ def _members(archive: AudioFile, prefix: str, loose: dict[str, AudioFile]) -> li
                 if place not in copied:
                     copied[place] = _crc32(file) == members[inner].CRC
                 if copied[place]:
-                    unpacked.add(inner)
+                    unpacked.add(inner.rpartition("/")[0])
     return [
         AudioFile(prefix + inner, archive.location, info.filename, f"{info.CRC:x}-{info.file_size:x}")
         for inner, info in members.items()
-        if inner not in unpacked
+        if inner.rpartition("/")[0] not in unpacked
     ]
 
 
@@ -130,15 +140,18 @@ def _crc32(file: AudioFile) -> int:
     return checksum
 
 
-def find_audio(root: Path) -> list[AudioFile]:
-    """The audio in a folder, an archive or a single file, sorted by path."""
+def find_audio(root: Path) -> tuple[list[AudioFile], list[str]]:
+    """The audio in a folder, an archive or a single file, sorted by path; and the archives that cannot be read."""
     if root.is_dir():
         found = list(_walk(str(root), "", frozenset()))
     else:
         found = [loose_file(root.name, str(root))] if root.exists() else []
     loose = {file.path: file for file in found if not file.path.lower().endswith(".zip")}
-    files = list(loose.values())
+    files, broken = list(loose.values()), []
     for archive in found:
-        if archive.path not in loose and archive.stamp:
-            files += _members(archive, f"{archive.path}/" if root.is_dir() else "", loose)
-    return sorted(files)
+        if archive.path not in loose:
+            try:
+                files += _members(archive, f"{archive.path}/" if root.is_dir() else "", loose)
+            except (zipfile.BadZipFile, OSError):
+                broken.append(archive.location)
+    return sorted(files), broken

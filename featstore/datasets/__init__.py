@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from featstore.audio.files import AudioFile, find_audio
 from featstore.datasets import dcase, folder, manifest, mimii, toyadmos
-from featstore.datasets.recording import Recording, absolute, check_name, unpacked
+from featstore.datasets.recording import Recording, absolute, check_name, folders_and_name, unpacked
 from featstore.errors import FeatstoreError, UsageError
 
 log = logging.getLogger(__name__)
@@ -34,6 +34,7 @@ class Dataset(NamedTuple):
     layout: str
     root: str  # absolute; for a manifest, the CSV
     machines: dict[str, list[Recording]]
+    broken: list[str]  # archives that were skipped
 
 
 def root_or_default(root: str | os.PathLike[str] | None) -> Path:
@@ -50,11 +51,26 @@ def _recognise(root: str, files: list[AudioFile]) -> tuple[str, list[Recording]]
     # ROOT/id_00/normal/ is MIMII only if ROOT is one of its machines; otherwise it is someone's own folder.
     if "mimii" in found and found["mimii"][0].path.count("/") < 3:
         first = found["mimii"][0]
-        if len(found["mimii"]) < len(files) or (first.machine not in mimii.TYPES and first.snr is None):
+        spelt = all(folders_and_name(root, file)[0][-1] in ("normal", "abnormal") for file in files)
+        if len(found["mimii"]) < len(files) or not spelt or (first.machine not in mimii.TYPES and first.snr is None):
             del found["mimii"]
     if len(found) > 1:
         raise FeatstoreError(f"{root} holds both {' and '.join(found)} data. Choose with --dataset, or narrow --root.")
     return found.popitem() if found else ("folder", folder.scan(root, files))
+
+
+def _check_one_tree(root: str, recordings: list[Recording]) -> None:
+    """Two years of DCASE, or MIMII's SNRs in unnamed folders, use the same names for different machines."""
+    trees: dict[tuple[object, ...], str] = {}
+    for below, machine, id_, snr in dict.fromkeys(
+        (r.path.rpartition("/")[0], r.machine, r.id, r.snr) for r in recordings
+    ):
+        other = trees.setdefault((machine, id_, snr, below.rpartition("/")[2]), below)
+        if other != below:
+            raise FeatstoreError(
+                f"{other} and {below} in {root} both hold {machine} {id_}. Point --root at one data set, or if they "
+                "are MIMII's SNRs, name their folders like 0dB."
+            )
 
 
 def _no_data(root: Path, layout: str | None, files: list[AudioFile]) -> FeatstoreError:
@@ -82,9 +98,11 @@ def scan(root: Path, layout: str | None = None, machine: str | None = None) -> D
         base, recordings = absolute(root), manifest.read(root)
         if not recordings:
             raise FeatstoreError(f"{root} lists no recordings.")
-        name = Path(base).parent.name
+        name, broken = Path(base).parent.name, list[str]()
     else:
-        base, files = absolute(root), find_audio(root)
+        base, (files, broken) = absolute(root), find_audio(root)
+        for archive in broken:
+            log.warning("Skipped %s: it is not a whole zip archive.", archive)
         above = base.rpartition("/")[0] if root.is_file() and root.suffix.lower() != ".zip" else base
         layout, recordings = (layout, LAYOUTS[layout].scan(above, files)) if layout else _recognise(above, files)
         if not recordings:
@@ -106,7 +124,9 @@ def scan(root: Path, layout: str | None = None, machine: str | None = None) -> D
             )
         machines = defaultdict(list, chosen)
     for key, members in machines.items():
+        if layout not in ("folder", "manifest"):
+            _check_one_tree(base, members)
         check_name("a machine (set one with --machine)", key)
         for id_ in {recording.id for recording in members}:
             check_name("an ID", id_)
-    return Dataset(layout, base, dict(sorted(machines.items())))
+    return Dataset(layout, base, dict(sorted(machines.items())), broken)

@@ -16,7 +16,9 @@ _T = TypeVar("_T")
 NAME = "manifest.csv"
 _COLUMNS = ("path", "machine", "id", "label", "split", "group")
 # A column of labels under another name, passed over, would make every fault normal.
-_LABEL_LIKE = re.compile(r"labels|.*[ _-]label|label[ _-].*|class|condition|status|state|target|anomal\w*|fault\w*")
+_LABEL_LIKE = re.compile(
+    r"labels|.*[ _-]label|label[ _-].*|class|condition|status|state|target|.*(anomal|fault|defect).*"
+)
 
 
 def locate(root: Path) -> Path:
@@ -56,11 +58,13 @@ def _word(cell: str, words: Mapping[str, _T], where: str, choices: str) -> _T | 
 
 def read(manifest: Path) -> list[Recording]:
     header, rows = _rows(manifest)
-    for name in header:
+    for column, name in enumerate(header):
         if name in _COLUMNS and header.count(name) > 1:
             raise FeatstoreError(f"{manifest} has two columns named '{name}'. Remove one.")
-        if "label" not in header and _LABEL_LIKE.fullmatch(name):
-            raise FeatstoreError(f"{manifest} has a column '{name}' but none named 'label'. Rename it.")
+        words = {cells[column].lower() for _, cells in rows if column < len(cells)} - {"", name}
+        marks_faults = words <= LABELS.keys() and any(LABELS[word] == "anomaly" for word in words)
+        if "label" not in header and name not in _COLUMNS and (marks_faults or _LABEL_LIKE.fullmatch(name)):
+            raise FeatstoreError(f"{manifest} has a column '{name}' but none named 'label'. Rename it, or add one.")
     recordings: dict[str, Recording] = {}
     spellings: dict[tuple[str, str], str | None] = {}
     for line, cells in rows:

@@ -1,4 +1,4 @@
-"""Which clips test, where the layout does not say. Groups are never divided."""
+"""Which clips test, where the layout does not say. A group's normal clips are never divided."""
 
 import re
 from collections import defaultdict

@@ -86,6 +86,6 @@ def build(
         extracted=sum(result.extracted for result in results),
         cached=sum(result.cached for result in results),
         removed=sum(result.removed for result in results),
-        failed=sum(len(result.failures) for result in results),
+        failed=sum(len(result.failures) for result in results) + len(found.broken),
         stores=results,
     )

@@ -1,7 +1,7 @@
 """Refusing builds that would cost a store what cannot be computed again."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -10,8 +10,9 @@ from featstore.audio.decode import decode
 from featstore.datasets import Dataset
 from featstore.datasets.recording import Recording
 from featstore.errors import AudioError, FeatstoreError
+from featstore.features.recipes import Recipe
 from featstore.pipeline.ledger import Ledger, identity
-from featstore.store.table import Clip, Table
+from featstore.store.table import Clip, Settings, Table
 
 _SAMPLE = 64
 
@@ -51,6 +52,12 @@ def _is_same_data(table: Table, ledger: Ledger, dataset: Dataset) -> bool:
 
 def check_same_data(path: Path, table: Table, ledger: Ledger, dataset: Dataset) -> None:
     """Recordings that may be another data set's must show that they belong in this store."""
+    # A folder's IDs and labels come from the path below the root, so a deeper root would misread its clips.
+    if table.clips and dataset.layout == "folder" and dataset.root.startswith(f"{table.roots[-1]}/"):
+        raise FeatstoreError(
+            f"{dataset.root} is only a part of {table.roots[-1]}, which {path} was built from. Use that --root, "
+            "choose another --out, or replace the store's clips with --prune."
+        )
     if table.clips and not _is_same_data(table, ledger, dataset):
         raise FeatstoreError(
             f"{path} holds other recordings ({table.layout}, from {table.roots[-1]}) than those now in {dataset.root}. "
@@ -58,19 +65,31 @@ def check_same_data(path: Path, table: Table, ledger: Ledger, dataset: Dataset) 
         )
 
 
-def cannot_recompute(path: Path, features: Iterable[str], clips: Sequence[Clip]) -> FeatstoreError:
+def changes(table: Table, settings: Settings, recipes: Sequence[Recipe]) -> list[str]:
+    """How the stored values differ from those wanted, as the options that would keep them."""
+    options = []
+    if table.clips and table.settings.window != settings.window:
+        options.append(f"--window {table.settings.window or 0:g}")
+    stored = {name: table.columns[array].recipe for name, array in table.arrays().items()}
+    for new in recipes:
+        old = stored.get(new.name, new)
+        options += [f"--sr {old.sr}"] * (old.sr != new.sr) + [f"--channel {old.channel}"] * (old.channel != new.channel)
+        options += [f"--set {new.name}.{key}={value}" for key, value in old.params.items() if value != new.params[key]]
+        options += ["the previous featstore"] * (old.version != new.version)
+    return list(dict.fromkeys(options))
+
+
+def cannot_recompute(path: Path, previous: Sequence[str], clips: Sequence[Clip]) -> FeatstoreError:
     return FeatstoreError(
-        f"The new settings change {', '.join(features)}, but {len(clips):,} clips of {path} cannot be recomputed: this "
-        f"build lacks their audio (such as {clips[0].path}). "
-        "Choose another --out, or drop them with --prune (and no --snr)."
+        f"The settings have changed, but {len(clips):,} clips of {path} cannot be recomputed: their audio is missing, "
+        f"unusable or outside --snr (such as {clips[0].path}). Go back with {' '.join(previous)}, choose another --out, "
+        "or drop missing clips with --prune."
     )
 
 
-def check_recomputable(path: Path, table: Table, ledger: Ledger, features: Sequence[str], *, prune: bool) -> None:
-    """Changing a recipe must not strand the clips whose audio is away."""
-    stranded = ledger.out_of_scope
-    if not stranded and not prune and ledger.staying():
-        renamed = (content for r in ledger.changed for content in _contents(r, table.settings.window))
-        stranded = ledger.staying(renamed)
-    if stranded:
-        raise cannot_recompute(path, features, stranded)
+def check_recomputable(path: Path, table: Table, ledger: Ledger, previous: Sequence[str], *, prune: bool) -> None:
+    """Changing the settings must not strand the clips whose audio is away."""
+    if ledger.gone() and not prune:
+        ledger.note_renamed(content for r in ledger.changed for content in _contents(r, table.settings.window))
+    if stranded := ledger.out_of_scope or ([] if prune else ledger.staying()):
+        raise cannot_recompute(path, previous, stranded)

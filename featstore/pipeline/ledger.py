@@ -41,8 +41,9 @@ class Ledger:
         for recording in recordings:
             key = identity(recording)
             held = self.entries.get(key)
-            if held and recording.files[0].stamp is None:
-                continue  # a manifest still lists it, but it is gone
+            if held and recording.files[0].stamp is None:  # it is gone, but a manifest still describes it
+                self.entries[key] = [self._described(recording, c, c.stamp)._replace(archived=c.archived) for c in held]
+                continue
             present.add(key)
             if held and held[0].stamp == self._stamp(recording):
                 self.unchanged.append(recording)
@@ -61,10 +62,14 @@ class Ledger:
     def _group(self, recording: Recording) -> str | None:
         if self._pattern is None:
             return recording.group
-        match = self._pattern.search(recording.path)
-        if match is None:
+        group = self._matched(recording.path)
+        if group is None:
             raise FeatstoreError(f"--group '{self._pattern.pattern}' does not match {recording.path}.")
-        return "/".join(match.groups("")) or match[0]
+        return group
+
+    def _matched(self, path: str) -> str | None:
+        match = self._pattern.search(path) if self._pattern else None
+        return ("/".join(match.groups("")) or match[0]) if match else None
 
     def _described(self, recording: Recording, clip: Clip, stamp: str | None) -> Clip:
         """``clip`` with what the layout now says about it. A silent clip is never normal."""
@@ -104,34 +109,57 @@ class Ledger:
         if last and clip.window:
             self._growing = [window._replace(stamp=self._stamp(recording)) for window in self._growing]
         held = self.entries.get(key)
+        if last and held and held[0].archived:
+            self._set_aside([old for old in held if old.content not in self._read])
         if last or not held or (held[0].stamp is None and len(held) < len(self._growing)):
             self.entries[key] = self._growing
+
+    def _set_aside(self, clips: Sequence[Clip]) -> None:
+        """Archived clips whose name a new recording has taken, as when a recorder starts counting again."""
+        if clips:
+            moved = [clip._replace(path=f"{clip.path}~{clips[0].content[:8]}") for clip in clips]
+            self.entries[identity(moved[0])] = moved
+            self._absent.add(identity(moved[0]))
+
+    def forget(self, keys: set[Identity]) -> None:
+        """Treat these recordings as new."""
+        self.changed += [recording for recording in self.unchanged if identity(recording) in keys]
+        self.unchanged = [recording for recording in self.unchanged if identity(recording) not in keys]
+        for key in keys:
+            del self.entries[key]
+
+    def note_renamed(self, contents: Iterable[str]) -> None:
+        """Audio that is known to be on disk under some name."""
+        self._read.update(contents)
 
     def fail(self, recording: Recording) -> None:
         key = identity(recording)
         if held := self.entries.get(key):
             if held[0].stamp is None:
                 del self.entries[key]
+            elif held[0].archived:
+                self._absent.add(key)
             else:
                 self._failed.append(key)
 
-    def _gone(self, renamed: set[str]) -> list[Clip]:
-        return [clip for key in self._absent for clip in self.entries.get(key, ()) if clip.content not in renamed]
+    def gone(self) -> list[Clip]:
+        """The clips whose audio has not been seen under any name."""
+        return [clip for key in self._absent for clip in self.entries.get(key, ()) if clip.content not in self._read]
 
     def much_is_missing(self) -> bool:
         """Whether more than a tenth of the clips have lost their audio since the last build."""
-        return sum(not clip.archived for clip in self._gone(set())) > _MOST_MISSING * self._before
+        return sum(not clip.archived for clip in self.gone()) > _MOST_MISSING * self._before
 
-    def staying(self, renamed: Iterable[str] = ()) -> list[Clip]:
+    def staying(self) -> list[Clip]:
         """The clips whose audio is gone but that stay, unless they are pruned."""
-        gone = self._gone({*self._read, *renamed})
+        gone = self.gone()
         if len(gone) > _MOST_MISSING * self._before:
             return gone
         return [clip for clip in gone if clip.archived or (clip.id, clip.snr) not in self._units]
 
     def close(self, *, prune: bool) -> tuple[int, list[Clip]]:
         """Settle the clips whose audio is gone or unreadable. Returns how many left, and those that stay."""
-        gone = self._gone(self._read)
+        gone = self.gone()
         unreadable = [clip for key in self._failed for clip in self.entries[key]]
         staying = [] if prune else self.staying()
         if len(unreadable) > _MOST_FAILED * self._before:
@@ -140,7 +168,9 @@ class Ledger:
             self.entries.pop(key, None)
         self._absent = set()
         for clip in staying:
-            self.entries[identity(clip)].append(clip._replace(archived=True))
+            self.entries[identity(clip)].append(
+                clip._replace(archived=True, group=self._matched(clip.path) or clip.group)
+            )
         return len(set(gone) - set(staying)), staying
 
     def clips(self, *, balanced: bool) -> list[Clip]:

@@ -62,11 +62,9 @@ class Update:
             guards.check_same_data(path, table, ledger, self._dataset)
         check_channel(ledger.changed, self._request.channel)
         recipes = self._recipes()
-        visible = {name: table.columns[array].recipe for name, array in table.arrays().items()}
-        replaced = [recipe.name for recipe in recipes if visible.get(recipe.name, recipe) != recipe]
-        if replaced:
-            guards.check_recomputable(path, table, ledger, replaced, prune=self._request.prune)
-            log.info("%s: recomputing %s under the new settings.", path, ", ".join(replaced))
+        if previous := guards.changes(table, self._settings, recipes):
+            guards.check_recomputable(path, table, ledger, previous, prune=self._request.prune)
+            log.info("%s was built with %s. Recomputing under the new settings.", path, " ".join(previous))
         self._choose_columns(recipes)
 
         table.layout, table.settings = self._dataset.layout, self._settings
@@ -74,8 +72,10 @@ class Update:
         self._extract(self._incomplete() + ledger.changed)
 
         self._result.removed, staying = ledger.close(prune=self._request.prune)
-        if replaced and staying:
-            raise guards.cannot_recompute(path, replaced, staying)
+        if previous and staying:
+            raise guards.cannot_recompute(path, previous, staying)
+        if not staying and not ledger.out_of_scope:
+            table.roots = [self._dataset.root]
         self._refresh_clips()
         for array in self._targets:
             self._writer.publish(array)
@@ -98,10 +98,15 @@ class Update:
     def _choose_columns(self, recipes: Sequence[Recipe]) -> None:
         """A feature is filled in place, unless it is new or changed: then it stays hidden until it is complete."""
         writer, table = self._writer, self._table
-        if abandoned := [array for array, c in table.columns.items() if c.staged and c.recipe not in recipes]:
-            for array in abandoned:
-                del table.columns[array]
-            writer.commit()  # before their rows are written over
+        for array in [array for array, c in table.columns.items() if c.staged and c.recipe not in recipes]:
+            abandoned = table.columns.pop(array)
+            if shown := table.columns.get(table.arrays().get(abandoned.recipe.name, "")):
+                # Clips that came in meanwhile have no other value, and were hidden.
+                only = abandoned.extents.keys() - shown.extents.keys()
+                hidden = {identity(clip) for clip in table.clips if (clip.id, clip.content) in only}
+                table.clips = [clip for clip in table.clips if identity(clip) not in hidden]
+                self._ledger.forget(hidden)
+            writer.commit()  # before its rows are written over
         damaged = upkeep.find_damage(writer)
         if damaged:
             log.warning(
@@ -109,7 +114,8 @@ class Update:
             )
         for recipe in recipes:
             filled = [name for name, column in table.columns.items() if column.recipe == recipe]
-            array = filled[0] if filled else writer.add_column(recipe, staged=bool(table.clips))
+            staged = bool(table.clips) or recipe.name in table.arrays()
+            array = filled[0] if filled else writer.add_column(recipe, staged=staged)
             self._targets[array] = recipe
             self._sound[array] = table.columns[array].extents.keys() - {key for name, key in damaged if name == array}
 

@@ -44,6 +44,8 @@ def _column(name: str, given: Iterable[Any] | None, count: int, default: Any) ->
     cells = [default] * count if given is None else [given] * count if isinstance(given, str) else list(given)
     if len(cells) != count:
         raise UsageError(f"There are {count} arrays but {len(cells)} {name}.")
+    if any(np.ndim(cell) for cell in cells):
+        raise UsageError(f"{name} must hold one value per array, not a row of them.")
     return [cell.item() if hasattr(cell, "item") else cell for cell in cells]
 
 

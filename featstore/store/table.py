@@ -20,7 +20,7 @@ class Clip(NamedTuple):
     path: str  # below the root
     label: Label | None
     split: Split
-    group: str  # clips that share a group are never divided between training and validation or test
+    group: str  # normal clips that share a group are never divided between training and validation or test
     snr: int | None = None
     domain: str | None = None
     attributes: str | None = None
@@ -121,6 +121,10 @@ class Table:
         try:
             attributes = json.loads(data).get("attributes", {})
             version = attributes.get("featstore_format")
+            if version is None and ".zarr/" in location:
+                raise StoreError(
+                    f"{location} is a part of a store. Name the whole: {location.rpartition('.zarr/')[0]}.zarr"
+                )
             if version is None:
                 raise StoreError(f"{location} is Zarr, but featstore did not write it. Choose another location.")
             if version != FORMAT_VERSION:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from featstore.errors import DamagedError
+from featstore.errors import DamagedError, StoreError
 from featstore.store import chunks
 from featstore.store.chunks import Rows
 from featstore.store.table import Column, Extent
@@ -21,7 +21,10 @@ def fetcher(location: str) -> Fetch:
         return lambda key: (root / key).read_bytes()
     from fsspec.core import url_to_fs
 
-    filesystem, base = url_to_fs(location)
+    try:
+        filesystem, base = url_to_fs(location)
+    except (ValueError, ImportError) as error:
+        raise StoreError(f"{location} cannot be opened: {error}.") from None
     return lambda key: filesystem.cat_file(f"{base}/{key}")
 
 

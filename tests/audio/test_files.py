@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* slated for removal in Python:
 
 
 def samples(path, window=None):
-    pieces = [piece.samples for piece in decode(find_audio(Path(path)), window)]
+    pieces = [piece.samples for piece in decode(find_audio(Path(path))[0], window)]
     joined = np.concatenate(pieces)
     return joined / np.float32(32768) if joined.dtype == np.int16 else joined
 
@@ -44,6 +44,8 @@ def zipped(archive, folder, prefix=""):
         ("a.wav", "FLAC", "PCM_24"),
         ("a.mp3", "WAV", "PCM_16"),
         ("a.wav", "MP3", "MPEG_LAYER_III"),
+        ("a.dat", "WAV", "PCM_16"),
+        ("REC001", "FLAC", "PCM_16"),
         ("a.ogg", "OGG", "VORBIS"),
         ("a.mp3", "MP3", "MPEG_LAYER_III"),
         ("a.aiff", "AIFF", "PCM_16"),
@@ -51,7 +53,8 @@ def zipped(archive, folder, prefix=""):
 )
 def test_formats_give_what_librosa_loads(name, form, subtype):
     path = write(f"pump/{name}", np.stack([sound(0), sound(1)], 1), format=form, subtype=subtype)
-    zipped("pump.zip", "pump")
+    with zipfile.ZipFile("pump.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.write(path, "a.wav")
     with path.open("rb") as file:
         y = librosa.load(file, sr=None, mono=False)[0][0]
     for root in ("pump", "pump.zip"):
@@ -111,7 +114,7 @@ def test_bad_files_are_named_and_the_rest_is_built(shell):
     write("pump/headeronly.wav", np.zeros(0))
     write("pump/nan.wav", np.full(999, np.nan), subtype="FLOAT")
     Path("pump/dangling.wav").symlink_to("nowhere")
-    for ignored in ("._000.wav", "__MACOSX/000.wav", "notes.txt"):
+    for ignored in ("._000.wav", "__MACOSX/000.wav", "000.wav.bak"):
         write(f"pump/{ignored}", format="WAV")
     for cached in (0, 3):
         ran = shell("featstore build --root pump --features logmel")
@@ -168,10 +171,13 @@ def test_a_rate_too_low_names_the_remedy_and_the_remedy_verifies(shell):
     assert shell("featstore verify pump.zarr").code == 0
 
 
-@pytest.mark.parametrize("level", [0.0, 0.25])
-def test_a_dead_microphone_is_reported_and_is_not_normal(level, caplog):
-    write_many("pump", 2)
-    write("pump/dead.wav", np.full(SR, level))
+@pytest.mark.parametrize(
+    ("level", "wobble", "subtype"),
+    [(0, 0, "PCM_16"), (0.25, 2**-15, "PCM_16"), (0, 2**-23, "PCM_24"), (0, 1e-9, "FLOAT")],
+)
+def test_a_dead_microphone_is_reported_and_is_not_normal(level, wobble, subtype, caplog):
+    write("pump/quiet.wav", sound(0) * 1e-4, subtype="PCM_24")
+    write("pump/dead.wav", level + wobble * np.tile([-1.0, 0, 1], 3000), subtype=subtype)
     build()
     assert "1 silent clip(s), never used as normal: dead.wav" in caplog.text
     assert [(c.label, c.split) for c in contents("pump.zarr") if c.silent] == [(None, "test")]
@@ -201,7 +207,7 @@ def test_windows_of_a_compressed_file_join_seamlessly(name):
 def test_a_long_recording_is_never_held_whole():
     path = write("a.wav", np.tile(sound(0, 10), 90))
     tracemalloc.start()
-    windows = sum(1 for _ in decode(find_audio(path)))
+    windows = sum(1 for _ in decode(find_audio(path)[0]))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert windows == 90
@@ -237,8 +243,45 @@ def test_a_zipped_folder_of_ones_own():
     assert {(clip.id, clip.label) for clip in contents("pump.zarr")} == {("id_00", "normal")}
 
 
-def test_a_broken_archive_is_named():
+def test_a_broken_archive_is_skipped_and_named(caplog):
     write_many("pump", 1)
     Path("pump/more.zip").write_bytes(b"PK\x03\x04 cut off")
-    with pytest.raises(featstore.FeatstoreError, match=r"more\.zip is not a whole zip"):
-        build()
+    assert counts(build()) == (1, 0, 0, 1)
+    assert "more.zip: it is not a whole zip" in caplog.text
+
+
+def test_relabelling_an_unpacked_file_does_not_bring_its_zipped_copy_back():
+    paths = write_many("pump/day/ok", 3)
+    zipped("pump/day.zip", "pump/day")
+    Path("pump/day/bad").mkdir()
+    paths[1].rename("pump/day/bad/001.wav")
+    build()
+    assert [clip.label for clip in contents("pump.zarr")] == ["anomaly", "normal", "normal"]
+
+
+def test_an_rf64_from_a_pipe():
+    path = write("a.wav", sound(0), format="RF64")
+    data = path.read_bytes()
+    path.write_bytes(data[:20] + bytes(24) + data[44:])
+    np.testing.assert_array_equal(samples(path)[:, 0], sound(0))
+
+
+@pytest.mark.parametrize("zipped_up", [False, True])
+def test_an_mp3_without_a_length_is_read_to_its_end(zipped_up):
+    path = write("pump/a.mp3", np.concatenate([sound(0, 1), np.zeros(9 * SR, np.float32), sound(1, 1)]))
+    data = path.read_bytes()
+    path.write_bytes(data[data.index(data[:2], 100) :])  # less its first frame, the Xing header
+    assert soundfile.info(path).frames < 10 * SR
+    zipped("pump.zip", "pump")
+    decoded = samples("pump.zip" if zipped_up else path)
+    assert len(decoded) >= 11 * SR
+    assert decoded[-SR:].std() > 0.1
+
+
+@pytest.mark.parametrize("name", ["a.mp3", "a.ogg"])
+def test_files_joined_end_to_end_are_not_cut_short_in_silence(name, caplog):
+    parts = [write(name, sound(seed, 5)).read_bytes() for seed in range(2)]
+    write_many("pump", 1)
+    Path("pump", name).write_bytes(b"".join(parts))
+    assert build().failed == 1
+    assert "joined end to end" in caplog.text

@@ -183,3 +183,13 @@ def test_groups_are_never_divided_and_the_pattern_is_inherited():
 def test_real_layouts_are_recognised(real, name, layout, machines, clips):
     found = datasets.scan(real / name)
     assert (found.layout, len(found.machines), sum(map(len, found.machines.values()))) == (layout, machines, clips)
+
+
+@pytest.mark.parametrize("below", ["fan/train/section_00_source_train_normal_0001.wav", "fan/id_00/normal/0.wav"])
+def test_two_trees_of_one_machine_are_not_pooled(below):
+    with pytest.raises(FeatstoreError, match="both hold fan"):
+        scanned([f"first/{below}", f"second/{below}"])
+
+
+def test_ones_own_pump_is_not_mimii():
+    assert scanned(["pump/id_01/ok/a.wav", "pump/id_01/bad/a.wav"], "data/pump")[0] == "folder"

@@ -44,6 +44,7 @@ def test_as_spreadsheets_save_it(text, encoding):
         ("path,label\n\na.wav,worn\n", "line 3: 'worn' is not one of the labels"),
         ("path,split\na.wav,dev\n", "'dev' is not one of the splits"),
         ("path,condition\na.wav,bad\n", "'condition' but none named 'label'"),
+        ("path,y\na.wav,0\nb.wav,1\n", "'y' but none named 'label'"),
         ("path,label\na.wav,ok\na.wav,bad\n", "again, differently"),
         ("path,label\na,b.wav,ok\n", "more cells"),
         ("path,label\n,ok\n", "no path"),
@@ -65,3 +66,12 @@ def test_changed_labels_and_ids_cost_no_extraction():
     Path("pump/manifest.csv").write_text("path,id,label\nwav/000.wav,a,bad\nwav/001.wav,b,ok\n")
     assert counts(build()) == (0, 2, 0, 0)
     assert [(clip.id, clip.label) for clip in contents("pump.zarr")] == [("a", "anomaly"), ("b", "normal")]
+
+
+def test_labels_still_change_once_the_audio_is_archived():
+    paths = write_many("pump", 2)
+    for label in ("ok", "bad"):
+        Path("pump/manifest.csv").write_text(f"path,label\n000.wav,{label}\n001.wav,ok\n")
+        build()
+        paths[0].unlink(missing_ok=True)
+    assert [(clip.label, clip.archived) for clip in contents("pump.zarr")] == [("anomaly", True), ("normal", False)]

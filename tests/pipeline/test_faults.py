@@ -210,6 +210,20 @@ def test_a_change_of_settings_stays_hidden_until_complete_and_then_resumes():
     assert {(v["logmel"].shape, v["mfcc"].shape) for v in contents("pump.zarr").values()} == {((16, 64), (16, 40))}
 
 
+@pytest.mark.parametrize("n_mels", [128, 40])
+def test_going_back_on_an_unfinished_change_shows_whole_clips_only(n_mels):
+    write_many("pump/b", 9)
+    build()
+    write_many("pump/a", 3)
+    assert not build_until(14, Killed(), params={"logmel": {"n_mels": 64}})
+    for step in count():
+        finished = build_until(step, Killed(), params={"logmel": {"n_mels": n_mels}})
+        assert len(contents("pump.zarr")) >= 9
+        if finished:
+            break
+    assert [values["logmel"].shape for values in contents("pump.zarr").values()] == [(16, n_mels)] * 12
+
+
 def test_builds_at_the_same_time_take_turns():
     write_many("pump", 30)
     processes = [start_build({"features": name}) for name in ("logmel", "mfcc", "mel")]

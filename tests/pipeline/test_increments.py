@@ -194,3 +194,51 @@ def test_snrs_built_one_after_another_from_their_own_roots_add_up():
         build(level)
         shutil.rmtree(level)
     assert [clip.snr for clip in contents("fan.zarr")] == [0, 0, 6, 6]
+
+
+def test_a_recorder_that_counts_from_zero_again_does_not_overwrite_archived_clips(pump):
+    shutil.rmtree("pump/a")
+    build()
+    for path in pump[:3]:
+        write(path, sound(("next month", path)))
+    pump[3].touch()
+    assert counts(build()) == (3, 2, 0, 1)
+    assert counts(build(group=r"(\d\d)\d\.wav")) == (0, 5, 0, 1)
+    archived = [clip for clip in contents("pump.zarr") if clip.archived]
+    assert (len(archived), {clip.group for clip in archived}) == (18, {"00", "01"})
+
+
+def test_a_new_window_follows_renames_and_does_not_mix_with_archived_clips(pump):
+    Path("pump/b/ok").rename("pump/b/bad")
+    assert counts(build(window=0.25)) == (40, 0, 0, 0)
+    assert_like_a_clean_build(window=0.25)
+    shutil.rmtree("pump/b")
+    with pytest.raises(FeatstoreError, match=r"Go back with --window 0\.25"):
+        build(window=0)
+
+
+def test_a_root_that_was_replaced_is_no_longer_trusted(pump):
+    for path in pump:
+        write("other" / path, sound(("other", path)))
+    build("other/pump", prune=True)
+    with pytest.raises(FeatstoreError, match="holds other recordings"):
+        build()
+
+
+def test_a_root_too_deep_does_not_turn_faults_normal():
+    write_many("pump/ok", 2)
+    write_many("pump/bad/bearing", 2)
+    build()
+    with pytest.raises(FeatstoreError, match="only a part of"):
+        build("pump/bad/bearing", machine="pump")
+
+
+def test_a_change_that_cannot_be_finished_names_the_way_back(pump, monkeypatch):
+    monkeypatch.setattr("featstore.pipeline.update._COMMIT_SECONDS", -1)
+    write(pump[0], np.stack([sound(0), sound(1)], 1))
+    build()
+    for options in ({"channel": 1}, {}):
+        with pytest.raises(FeatstoreError, match="Go back with --channel 0"):
+            build(**options)
+    assert counts(build(channel=0)) == (0, 20, 0, 0)
+    assert_like_a_clean_build()

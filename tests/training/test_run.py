@@ -140,6 +140,13 @@ def test_groups_copies_and_faults_stay_out_of_the_fitted_clips():
     assert {clip.label for clip in fit + validation} == {"normal"}
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_every_id_is_fitted_even_if_its_only_group_is_shared(seed):
+    ids, groups = ["a"] * 4 + ["b"] * 8, ["mon"] * 8 + ["tue"] * 4
+    store = featstore.from_arrays("fan.zarr", "own", np.eye(12), ids=ids, groups=groups)
+    assert {clip.id for clip in select(store, "own", seed).fit} == {"a", "b"}
+
+
 def test_one_recording_validates_on_its_end():
     write("pump/a.wav", sound(0, 20))
     build(window=1)
