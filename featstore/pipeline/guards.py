@@ -82,8 +82,8 @@ def changes(table: Table, settings: Settings, recipes: Sequence[Recipe]) -> list
 def cannot_recompute(path: Path, previous: Sequence[str], clips: Sequence[Clip]) -> FeatstoreError:
     return FeatstoreError(
         f"The settings have changed, but {len(clips):,} clips of {path} cannot be recomputed: their audio is missing, "
-        f"unusable or outside --snr (such as {clips[0].path}). Go back with {' '.join(previous)}, choose another --out, "
-        "or drop missing clips with --prune."
+        f"unusable or outside --snr (such as {clips[0].path}). "
+        f"Go back with {' '.join(previous)}, choose another --out, or drop missing clips with --prune."
     )
 
 
