@@ -89,7 +89,7 @@ def run(
             folder.rmdir()
         raise
     seconds = time.monotonic() - started
-    log.info("Trained for %s epochs in %.0f s.", f"{len(history):,}", seconds)
+    log.info("Trained for %s epoch(s) in %.0f s.", f"{len(history):,}", seconds)
 
     def scored(part: list[Clip]) -> list[Scored]:
         return list(map(Scored, part, detector.score(source, part).tolist())) if part else []

@@ -36,6 +36,7 @@ class Piece(NamedTuple):
     start: int
     window: int | None
     last: bool
+    progress: float = 1.0  # how much of the recording has been read
 
     def content(self) -> str:
         """A hash of the sound alone: names, tags and lossless re-encoding do not change it."""
@@ -150,7 +151,7 @@ def decode(files: Sequence[AudioFile], window: float | None = None) -> Iterator[
             return
         index = 0
         while len(held) > longest:
-            yield Piece(held[:step], sr, index * step, index, False)
+            yield Piece(held[:step], sr, index * step, index, False, index * step / sounds[0].frames)
             held, index = held[step:], index + 1
             if len(held) <= longest:
                 held = np.concatenate([held, read(longest + 1 - len(held))])

@@ -32,6 +32,7 @@ class Decoded:
     recording: Recording
     clip: Clip  # with what the audio says; the ledger fills in the rest
     last: bool  # of its recording
+    progress: float  # through its recording
     sr: int
     signals: dict[Channel, Samples]
     lacking: tuple[str, ...]  # the arrays that had no value for this content before the build
@@ -74,7 +75,9 @@ class Extraction:
                 times = {"start": piece.start / piece.sr, "end": (piece.start + len(piece.samples)) / piece.sr}
                 silent = is_silent(signals[settings.channel])
                 clip = Clip("", "", None, "test", "", **times, window=piece.window, silent=silent, content=content)  # type: ignore[arg-type]
-                yield Decoded(recording, clip, piece.last, piece.sr, signals if lacking else {}, lacking)
+                yield Decoded(
+                    recording, clip, piece.last, piece.progress, piece.sr, signals if lacking else {}, lacking
+                )
         except AudioError as error:
             yield Failure(recording, str(error))
 

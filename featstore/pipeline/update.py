@@ -159,8 +159,9 @@ class Update:
                         self._refresh_clips()
                         self._writer.commit()
                         due = now + max(_COMMIT_SECONDS, (time.monotonic() - now) / _COMMIT_SHARE)
-                done += isinstance(outcome, Failure) or outcome.last
-                show(done, f"{self._result.extracted:,} clips extracted")
+                within = outcome.progress if isinstance(outcome, Decoded) and not outcome.last else None
+                done += within is None
+                show(done + (within or 0), f"{self._result.extracted:,} clips extracted")
 
     def _store(self, item: Decoded) -> None:
         key = (item.recording.id, item.clip.content)
