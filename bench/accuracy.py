@@ -57,6 +57,8 @@ def run(data: Path, work: Path, seeds: int) -> str:
                 for seed in range(seeds)
             ]
             means = 100 * np.array([[(result.auc, result.pauc) for result in trial] for trial in runs]).mean(1)
-            cells.append(" / ".join(f"{column.mean():.1f} ±{np.ptp(column) / 2:.1f}" for column in means.T))
+            cells.append(
+                " / ".join(f"{column.mean():.1f}" + f" ±{np.ptp(column) / 2:.1f}" * (seeds > 1) for column in means.T)
+            )
         rows.append([variant, *cells])
     return report.table(["AUC / pAUC", *sets], rows)

@@ -3,6 +3,7 @@
 import copy
 import logging
 import math
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -39,12 +40,12 @@ def _mean_error(network: nn.Module, stream: Stream) -> float:
 
 
 @torch.no_grad()
-def _recompute_statistics(network: nn.Module, stream: Stream, shuffler: torch.Generator) -> None:
+def _recompute_statistics(network: nn.Module, stream: Stream, shuffler: torch.Generator, batches: int | None) -> None:
     """Batch normalisation's running statistics lag the weights, most of all after few steps."""
     norms = {module: module.momentum for module in network.modules() if isinstance(module, nn.BatchNorm1d)}
     network.train()
     seen = 0
-    for rows, _ in stream.batches(SCORING_BATCH, shuffler):
+    for rows, _ in islice(stream.batches(SCORING_BATCH, shuffler), batches):
         if len(rows) > 1:
             seen += len(rows)
             for norm in norms:
@@ -75,6 +76,8 @@ def fit(network: nn.Module, training: Stream, validation: Stream, *, epochs: int
                     total.add_(loss.detach(), alpha=len(rows))
                     seen += len(rows)
                     show(epoch * len(training) + seen, note)
+            if len(training) <= _SMALL_ROWS:  # the lag would span many epochs, and stop training before it has begun
+                _recompute_statistics(network, training, shuffler, 1)
             history.append(Epoch(float(total) / seen, _mean_error(network, validation), rate))
             if not math.isfinite(sum(history[-1])):
                 raise TrainError(f"The loss overflowed in epoch {epoch + 1}. Scale the feature down, or drop --paper.")
@@ -86,5 +89,5 @@ def fit(network: nn.Module, training: Stream, validation: Stream, *, epochs: int
             elif stale == _HALVE_AFTER:
                 rate = optimiser.param_groups[0]["lr"] = max(rate / 2, _LOWEST_RATE)
     network.load_state_dict(best_state)
-    _recompute_statistics(network, training, shuffler)
+    _recompute_statistics(network, training, shuffler, None)
     return history

@@ -80,6 +80,13 @@ def test_only_the_default_standardises():
     assert (paper["mean"].tolist(), paper["scale"].tolist()) == ([0] * 12, [1] * 12)
 
 
+def test_lagging_batch_statistics_do_not_stop_an_unscaled_run_early():
+    vectors()
+    train.run("fan.zarr", "run", paper=True, epochs=80, device="cpu")
+    _, loss, validation_loss, _ = map(float, rows("run/losses.csv")[80])
+    assert validation_loss == pytest.approx(loss, rel=0.1)
+
+
 def test_the_schedule_halves_the_rate_stops_and_keeps_the_best(monkeypatch):
     vectors()
     losses, weights = iter([3, 2, *[2] * 35, 1, *[5] * 99]), []
