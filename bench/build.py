@@ -38,7 +38,7 @@ class Cost(NamedTuple):
     memory: int  # the peak, over the process and its children
 
     def cells(self) -> list[str]:
-        return [report.spread(self.seconds), f"{self.memory / 1e6:,.0f}"]
+        return [report.spread(self.seconds), f"{self.memory / 1e6:,.0f}" if self.memory else "-"]
 
 
 def python(*arguments: object, rounds: int, before: Callable[[], object] = lambda: None) -> Cost:
