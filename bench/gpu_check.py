@@ -14,7 +14,7 @@ from bench.sounds import Case
 from featstore.parallel import cores
 
 _SECONDS = 400  # no step starts after this, and none of the late ones takes a minute
-_TEST_SECONDS = 200
+_TEST_SECONDS = 280
 
 
 def _tests(on_gpu: bool) -> str:

@@ -43,23 +43,24 @@ def test_noiseless_signals_match_where_librosa_is_not_measuring_rounding(kind, s
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("frontend", FRONTENDS)
-def test_real_recordings(real, frontend, device):
-    """A sample, or with FEATSTORE_TEST_ALL=1 every clip."""
+@pytest.mark.parametrize(
+    ("step", "names"), [(70, tuple(FEATURES)), (4, ("chroma", "tonnetz"))], ids=["values", "tunings"]
+)
+def test_real_recordings(real, step, names, frontend, device):
+    """A few clips for every feature, and enough for the rate of tuning flips. FEATSTORE_TEST_ALL=1 takes every clip."""
     paths = sorted(path for path in real.rglob("*") if path.suffix in (".wav", ".flac"))
-    paths = paths if os.environ.get("FEATSTORE_TEST_ALL") else paths[::70]
+    paths = paths if os.environ.get("FEATSTORE_TEST_ALL") else paths[::step]
     worst, flipped = {}, 0
     for path in paths:
         y, sr = soundfile.read(path, dtype="float32", always_2d=True)
-        found = deviations(np.ascontiguousarray(y[:, 0]), sr, frontend=frontend, device=device)
+        found = deviations(np.ascontiguousarray(y[:, 0]), sr, names, frontend=frontend, device=device)
         flipped += any(deviation.flipped for deviation in found.values())
         worst = {key: max(deviation, worst.get(key, deviation)) for key, deviation in found.items()}
-    print(
-        f"{len(paths)} clips, {flipped} with a tuning flip",
-        *(f"{k}: {d.error:.1e}" for k, d in worst.items()),
-        sep="\n",
-    )
+    print(f"{len(paths)} clips, {flipped} with a tuning flip")
+    print(*(f"{key}: {deviation.error:.1e}" for key, deviation in worst.items()), sep="\n")
     assert_within_tolerance(worst)
-    assert flipped <= 0.02 * len(paths)
+    if len(paths) >= 50:  # fewer cannot show a rate of 2 in 100
+        assert flipped <= 0.02 * len(paths)
 
 
 @pytest.mark.parametrize("frontend", FRONTENDS)
