@@ -11,23 +11,25 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-# The last few cannot be decoded. They are listed so that a build names them and does not pass over them.
-_AUDIO: tuple[str, ...] = (
-    ".wav",
-    ".wave",
-    ".bwf",
-    ".rf64",
-    ".w64",
-    ".flac",
-    ".ogg",
-    ".oga",
-    ".opus",
-    ".mp3",
-    ".aif",
-    ".aiff",
-    ".aifc",
+_DECODABLE = (
+    "wav",
+    "wave",
+    "bwf",
+    "rf64",
+    "w64",
+    "flac",
+    "ogg",
+    "oga",
+    "opus",
+    "mp3",
+    "aif",
+    "aiff",
+    "aifc",
+    "au",
+    "caf",
 )
-_AUDIO += (".au", ".caf", ".m4a", ".aac", ".wma")
+_UNDECODABLE = ("m4a", "aac", "wma")  # listed so that a build names them and does not pass over them
+_AUDIO = tuple(f".{extension}" for extension in _DECODABLE + _UNDECODABLE)
 _LEFTOVERS = (".bak", ".old", ".orig", "~", ".tmp", ".part", ".partial", ".crdownload")
 _MAGIC = re.compile(rb"(RIFF|RF64)....WAVE|FORM....AIF|fLaC|OggS", re.DOTALL)
 _SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}

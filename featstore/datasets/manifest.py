@@ -56,15 +56,21 @@ def _word(cell: str, words: Mapping[str, _T], where: str, choices: str) -> _T | 
     return words.get(word)
 
 
+def _check_header(manifest: Path, header: list[str], rows: list[tuple[int, list[str]]]) -> None:
+    for column, name in enumerate(header):
+        if name in _COLUMNS:
+            if header.count(name) > 1:
+                raise FeatstoreError(f"{manifest} has two columns named '{name}'. Remove one.")
+        elif "label" not in header:
+            words = {cells[column].lower() for _, cells in rows if column < len(cells)} - {"", name}
+            marks_faults = words <= LABELS.keys() and any(LABELS[word] == "anomaly" for word in words)
+            if marks_faults or _LABEL_LIKE.fullmatch(name):
+                raise FeatstoreError(f"{manifest} has a column '{name}' but none named 'label'. Rename it, or add one.")
+
+
 def read(manifest: Path) -> list[Recording]:
     header, rows = _rows(manifest)
-    for column, name in enumerate(header):
-        if name in _COLUMNS and header.count(name) > 1:
-            raise FeatstoreError(f"{manifest} has two columns named '{name}'. Remove one.")
-        words = {cells[column].lower() for _, cells in rows if column < len(cells)} - {"", name}
-        marks_faults = words <= LABELS.keys() and any(LABELS[word] == "anomaly" for word in words)
-        if "label" not in header and name not in _COLUMNS and (marks_faults or _LABEL_LIKE.fullmatch(name)):
-            raise FeatstoreError(f"{manifest} has a column '{name}' but none named 'label'. Rename it, or add one.")
+    _check_header(manifest, header, rows)
     recordings: dict[str, Recording] = {}
     spellings: dict[tuple[str, str], str | None] = {}
     for line, cells in rows:

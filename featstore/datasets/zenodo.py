@@ -40,6 +40,10 @@ class _Archive(NamedTuple):
     url: str
 
 
+def _cause(error: requests.RequestException) -> str:
+    return type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+
+
 def _describe(record: _Record) -> dict[str, Any]:
     url = f"{os.environ.get('FEATSTORE_ZENODO', 'https://zenodo.org').rstrip('/')}/api/records/{record.number}"
     try:
@@ -47,8 +51,7 @@ def _describe(record: _Record) -> dict[str, Any]:
         response.raise_for_status()
         return response.json()
     except requests.RequestException as error:
-        cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
-        raise FeatstoreError(f"{url} cannot be read ({cause}). Check the connection, and try again.") from None
+        raise FeatstoreError(f"{url} cannot be read ({_cause(error)}). Check the connection, and try again.") from None
 
 
 def _select(record: _Record, files: list[dict[str, Any]], machine: str | None, snr: int | None) -> list[_Archive]:
@@ -99,7 +102,7 @@ def _download(archive: _Archive, path: Path) -> None:
         try:
             _continue(archive, partial)
         except requests.RequestException as error:
-            cause = type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
+            cause = _cause(error)
         failures = 0 if _size(partial) > before else failures + 1
         if failures == _ATTEMPTS:
             raise FeatstoreError(f"The download of {archive.name} failed ({cause}). Run the command again to resume.")

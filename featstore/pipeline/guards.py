@@ -52,13 +52,15 @@ def _is_same_data(table: Table, ledger: Ledger, dataset: Dataset) -> bool:
 
 def check_same_data(path: Path, table: Table, ledger: Ledger, dataset: Dataset) -> None:
     """Recordings that may be another data set's must show that they belong in this store."""
+    if not table.clips:
+        return
     # A folder's IDs and labels come from the path below the root, so a deeper root would misread its clips.
-    if table.clips and dataset.layout == "folder" and dataset.root.startswith(f"{table.roots[-1]}/"):
+    if dataset.layout == "folder" and dataset.root.startswith(f"{table.roots[-1]}/"):
         raise FeatstoreError(
             f"{dataset.root} is only a part of {table.roots[-1]}, which {path} was built from. Use that --root, "
             "choose another --out, or replace the store's clips with --prune."
         )
-    if table.clips and not _is_same_data(table, ledger, dataset):
+    if not _is_same_data(table, ledger, dataset):
         raise FeatstoreError(
             f"{path} holds other recordings ({table.layout}, from {table.roots[-1]}) than those now in {dataset.root}. "
             "Choose another --out, add them under that root with new names, or replace the store's clips with --prune."
