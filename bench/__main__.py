@@ -13,7 +13,7 @@ import typer
 from typer import Option
 
 from bench import report, sounds
-from featstore import console
+from featstore.internal import console
 
 app = console.command_line("Measure featstore beside its peers. Keep the machine otherwise idle.")
 Data = Annotated[

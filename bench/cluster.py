@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 import featstore
 from bench import build, report
 from bench.sounds import Case
-from featstore.parallel import cores
+from featstore.internal.parallel import cores
 from featstore.store.table import RECORD, Table
 
 _TINY = (Case(5000, 0.1), Case(50_000, 0.1))

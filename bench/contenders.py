@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from bench import sounds, tools
-from featstore import reference
+from featstore.features import reference
 from featstore.features.recipes import make_recipe
 
 _PASS_SECONDS = 0.25  # a shorter pass is repeated

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from bench import report, sounds, tools
 from bench.contenders import Contender, Setup
 from bench.sounds import Case
-from featstore.features.recipes import FEATURES
-from featstore.parallel import cores
+from featstore.features import FEATURES
+from featstore.internal.parallel import cores
 
 log = logging.getLogger("featstore.bench")
 _MAIN = ("logmel", "mixed")

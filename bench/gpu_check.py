@@ -11,7 +11,7 @@ from statistics import median
 
 from bench import build, extract, report, sounds, training
 from bench.sounds import Case
-from featstore.parallel import cores
+from featstore.internal.parallel import cores
 
 _SECONDS = 400  # no step starts after this, and none of the late ones takes a minute
 _TEST_SECONDS = 280

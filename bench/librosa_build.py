@@ -7,15 +7,15 @@ import joblib
 import numpy as np
 import soundfile
 
-from featstore.features.recipes import DEFAULT_FEATURES, make_recipe
+from featstore.features import DEFAULT_FEATURES
+from featstore.features.recipes import make_recipe
 
 
 def cache(path: Path, stem: Path) -> None:
-    from featstore import reference
 
     samples, sr = soundfile.read(path, dtype="float32", always_2d=True)
     for name in DEFAULT_FEATURES:
-        np.save(f"{stem}-{name}.npy", reference.compute(np.ascontiguousarray(samples[:, 0]), make_recipe(name, sr, {})))
+        np.save(f"{stem}-{name}.npy", make_recipe(name, sr, {}).feature.reference(np.ascontiguousarray(samples[:, 0])))
 
 
 if __name__ == "__main__":

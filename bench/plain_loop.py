@@ -15,10 +15,9 @@ from featstore.features.recipes import make_recipe
 
 
 def mixed(path: Path) -> Any:
-    from featstore import reference
 
     samples, sr = soundfile.read(path, dtype="float32")
-    return reference.compute(samples, make_recipe("mixed", sr, {})).reshape(1, -1)
+    return make_recipe("mixed", sr, {}).feature.reference(samples).reshape(1, -1)
 
 
 def fit(rows: Any, epochs: int, device: str) -> Any:

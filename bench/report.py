@@ -7,7 +7,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from statistics import median
 
-from featstore.parallel import cores
+from featstore.internal.parallel import cores
 
 NOT_MEASURED = "not measured"
 

@@ -17,7 +17,6 @@ import train
 from bench import build, report, sounds
 from bench.sounds import Case
 from bench.training import in_turns, lay_out
-from featstore import reference
 from train.classifier.ensemble import Ensemble
 from train.networks.pcen_cnn import PcenCnn
 
@@ -58,7 +57,7 @@ def _classifier(tape: NDArray[np.int16], work: Path, rounds: int) -> str:
     @torch.inference_mode()
     def with_librosa() -> None:
         for path in sorted((work / "files").rglob("*.wav")):
-            image = reference.compute(soundfile.read(path, dtype="float32")[0], classifier.recipe)
+            image = classifier.recipe.feature.reference(soundfile.read(path, dtype="float32")[0])
             torch.stack([network(torch.tensor(image, dtype=torch.float32)[None]) for network in plain.networks]).mean(
                 0
             ).argmax()

@@ -26,7 +26,7 @@ from numpy.typing import NDArray
 import featstore
 from bench import report, sounds
 from bench.sounds import Case
-from featstore.parallel import cores
+from featstore.internal.parallel import cores
 
 _CLIP = Case(1, 10)
 _CLIENTS, _SECONDS = 32, 5

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 import featstore
-from featstore import reference
-from featstore.features.recipes import FEATURES, Recipe, make_recipe
+from featstore.features import FEATURES
+from featstore.features.recipes import Recipe, make_recipe
 
 Extract = Callable[[Any], Any]
 OURS = "featstore"
 
 
 def _librosa(recipe: Recipe, device: str) -> Extract:
-    return lambda batch: [reference.compute(y, recipe) for y in batch]
+    return lambda batch: [recipe.feature.reference(y) for y in batch]
 
 
 def _from_layer(layer: torch.nn.Module, recipe: Recipe, device: str) -> Extract:
@@ -87,7 +87,7 @@ def _ours(frontend: str) -> Callable[[Recipe, str], Extract]:
 _SPECTRAL = ("logmel", "mel", "mfcc", "stft")
 # Each tool's maker, the features that it has, and the module that it needs.
 TOOLS: dict[str, tuple[Callable[[Recipe, str], Extract], tuple[str, ...], str]] = {
-    OURS: (_ours("fft"), tuple(FEATURES), "featstore.features.extraction"),
+    OURS: (_ours("fft"), tuple(FEATURES), "featstore.compute.tensors"),
     f"{OURS} (nnaudio)": (_ours("nnaudio"), tuple(FEATURES), "nnAudio.features"),
     "librosa": (_librosa, tuple(FEATURES), "librosa"),
     "torchaudio": (_torchaudio, _SPECTRAL, "torchaudio.transforms"),
@@ -103,4 +103,4 @@ with warnings.catch_warnings():
         with suppress(ImportError, OSError):
             import_module(_tool[2])
             INSTALLED.append(_name)
-    reference.compute(np.random.default_rng(0).random(4096, np.float32), make_recipe("mixed", 16_000, {}))
+    make_recipe("mixed", 16_000, {}).feature.reference(np.random.default_rng(0).random(4096, np.float32))

@@ -17,6 +17,7 @@ import featstore
 from bench import build, plain_loop, report, sounds
 from bench.sounds import Case
 from featstore import Store
+from featstore.internal.devices import resolve_device
 from train.experiment.control import Control
 from train.networks.fc_unet import FcUnet
 from train.neural.fitting import Schedule, fit
@@ -36,7 +37,7 @@ def lay_out(tape: NDArray[np.int16], clips: int, root: Path) -> Store:
 
 def _ours(store: Store, feature: str, clips: int, epochs: int, trials: int = 1, memory: float = 4096) -> None:
     """Reading the store and validating are timed too."""
-    device, items = featstore.resolve_device(), [(store, clip, 0) for clip in store.clips()[:clips]]
+    device, items = resolve_device(), [(store, clip, 0) for clip in store.clips()[:clips]]
     framing, cut = Framing(1 if store.recipe(feature).vector else 5), round(0.9 * len(items))
     streams = (Stream(part, feature, framing, device, memory * 2**20) for part in (items[:cut], items[cut:]))
     bins = store.shape(items[0][1], feature)[-1]
@@ -66,7 +67,7 @@ def in_turns(jobs: Mapping[str, Callable[[], Any]], rounds: int) -> dict[str, li
 
 
 def epochs(store: Store, rounds: int) -> str:
-    device, rows = str(featstore.resolve_device()), []
+    device, rows = str(resolve_device()), []
     cuda = device != "cpu"
     for feature, clips, count in (
         ("mixed", len(store.clips()), 200 if cuda else 40),

@@ -11,8 +11,9 @@ import typer
 from typer import Argument, Option
 
 import featstore
-from featstore import console
 from featstore.errors import UsageError
+from featstore.features import DEFAULT_FEATURES, FEATURES
+from featstore.internal import console
 
 app = console.command_line("Compute librosa-exact audio features and cache them in Zarr stores.")
 StoreArgument = Annotated[str, Argument(help="A store's path or URL, such as fan.zarr.")]
@@ -27,9 +28,9 @@ def _parameters(assignments: list[str]) -> dict[str, dict[str, Any]]:
         try:
             name, value = (side.strip() for side in assignment.split("="))
             feature, key = name.split(".")
-            params.setdefault(feature, {})[key] = None if value.lower() == "none" else float(value)
+            params.setdefault(feature, {})[key] = value
         except ValueError:
-            raise UsageError(f"--set {assignment} is not FEATURE.PARAMETER=NUMBER, such as logmel.n_mels=64.") from None
+            raise UsageError(f"--set {assignment} is not FEATURE.PARAMETER=VALUE, such as logmel.n_mels=64.") from None
     return params
 
 
@@ -49,8 +50,8 @@ def build(
     features: Annotated[
         list[str] | None,
         Option(
-            help="Comma-separated, from logmel, mixed (both by default), mel, mfcc, chroma, contrast, tonnetz, "
-            "mixed-hpss, pcen, pcen-image and stft. They accumulate in a store."
+            help=f"Comma-separated, from {', '.join(FEATURES)}. They accumulate in a store. "
+            f"Default: {','.join(DEFAULT_FEATURES)}."
         ),
     ] = None,
     assignments: Annotated[list[str] | None, Option("--set", help="A parameter, such as logmel.n_mels=64.")] = None,

@@ -1,9 +1,6 @@
 """Errors that a user can act on. The commands print them without a traceback."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 
 class FeatstoreError(Exception):
@@ -32,20 +29,3 @@ class DamagedError(StoreError):
     def __init__(self, message: str, chunks: Sequence[str] = (), problem: str = ""):
         super().__init__(message)
         self.chunks, self.problem = list(chunks), problem
-
-
-def check_local(path: str | os.PathLike[str], what: str) -> None:
-    """Refuse a URL, also one that has lost a slash, which would otherwise become a folder named ``s3:``."""
-    if found := re.match(r"([a-z][a-z0-9+]+):/+(.*)", os.fspath(path)):
-        raise UsageError(f"{what} must be on a file system, not at {found[1]}://{found[2]}.")
-
-
-@contextmanager
-def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Around the import of what only ``extra`` installs."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise FeatstoreError(
-            f"{purpose} needs {error.name}, which is not installed. In featstore's folder: pip install '.[{extra}]'"
-        ) from None

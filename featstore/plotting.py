@@ -9,63 +9,57 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure, SubFigure
 
 from featstore.errors import StoreError, UsageError
+from featstore.features.feature import Array, Feature
 from featstore.store.reader import Store
 from featstore.store.table import Clip
 
 _COLOURS = {"normal": "#1f6fb4", "anomaly": "#d1495b", None: "#666666"}
-_SPECTRA = {"logmel": "dB", "mel": "dB", "stft": "dB", "pcen": "PCEN", "pcen-image": "PCEN"}  # the first choice first
 _MOST_CLIPS = 500  # per label, behind the curves
-_PITCHES = ["C", "C#", "D", "D#", "E", "F", "F#", "G", "G#", "A", "A#", "B"]
-_AXES = ["5 x", "5 y", "m3 x", "m3 y", "M3 x", "M3 y"]
 Labelled = dict[str | None, list[Clip]]
 
 
+def _levels(values: Array, feature: Feature) -> tuple[Array, str]:
+    """The values as they are drawn, and their unit."""
+    if not (bands := feature.bands):
+        return values, ""
+    return (bands.decibel_factor * np.log10(values + 1e-12), "dB") if bands.decibel_factor else (values, bands.scale)
+
+
 def _spectrograms(figure: SubFigure, store: Store, feature: str, clips: Sequence[Clip]) -> None:
-    recipe = store.recipe(feature)
-    images = [store.read(clip, feature).T for clip in clips]
-    if recipe.sr and feature in ("mel", "stft"):
-        images = [(10 if feature == "mel" else 20) * np.log10(image + 1e-10) for image in images]
+    kind = store.recipe(feature).feature
+    images, units = zip(*(_levels(store.read(clip, feature).T, kind) for clip in clips), strict=True)
     low, high = np.percentile(np.concatenate([image.ravel() for image in images]), [0.5, 99.99])
-    step = recipe.params["hop_length"] / recipe.sr if recipe.sr else 1
     panels = figure.subplots(1, len(clips), sharey=True, squeeze=False)[0]
     for axes, clip, image in zip(panels, clips, images, strict=True):
-        extent = (clip.start, clip.start + image.shape[1] * step, 0, len(image))
+        extent = (clip.start, clip.start + image.shape[1] * (kind.frame_seconds or 1), 0, len(image))
         shown = axes.imshow(image, "magma", origin="lower", aspect="auto", vmin=low, vmax=high, extent=extent)
         name = clip.path if len(clip.path) < 60 else f"...{clip.path[-57:]}"
         name = name.encode(errors="replace").decode()
         axes.set_title(f"{clip.label or 'unlabelled'}: {name}", color=_COLOURS[clip.label], fontsize=10)
-        axes.set_xlabel("seconds" if recipe.sr else "frame")
+        axes.set_xlabel("seconds" if kind.frame_seconds else "frame")
     panels[0].set_ylabel(f"{feature} bin")
-    figure.colorbar(shown, ax=panels, label=_SPECTRA.get(feature, ""), pad=0.01)
+    figure.colorbar(shown, ax=panels, label=units[0], pad=0.01)
 
 
 def _vectors(figure: SubFigure, store: Store, feature: str, labelled: Labelled) -> None:
-    recipe = store.recipe(feature)
+    kind = store.recipe(feature).feature
     values = {
         label: np.stack(list(store.read_many(clips[:: -(-len(clips) // _MOST_CLIPS)], feature)))
         for label, clips in labelled.items()
     }
-    parts = {feature: next(iter(values.values())).shape[1]}
-    if recipe.sr:
-        sizes = recipe.params
-        parts = {"MFCC": sizes["n_mfcc"], "chroma": 12, "mel (dB)": sizes["n_mels"]}
-        parts |= {"contrast (dB)": sizes["n_bands"] + 1, "tonnetz": 6}
-    start = 0
+    parts = kind.parts or {feature: (kind, slice(None))}
     panels = figure.subplots(1, len(parts), squeeze=False)[0]
-    for axes, (name, size) in zip(panels, parts.items(), strict=True):
+    for axes, (name, (part, place)) in zip(panels, parts.items(), strict=True):
         for label, rows in values.items():
-            part = rows[:, start : start + size]
-            part = 10 * np.log10(part + 1e-20) if name == "mel (dB)" else part
-            low, middle, high = np.percentile(part, [10, 50, 90], axis=0)
+            levels, unit = _levels(rows[:, place], part)
+            low, middle, high = np.percentile(levels, [10, 50, 90], axis=0)
             axes.plot(middle, color=_COLOURS[label], label=f"{label or 'unlabelled'} ({len(rows)})", linewidth=1.2)
-            axes.fill_between(range(size), low, high, color=_COLOURS[label], alpha=0.2, linewidth=0)
-        if ticks := {"chroma": _PITCHES, "tonnetz": _AXES}.get(name):
-            axes.set_xticks(range(size), ticks, fontsize=7)
-        if name == "MFCC":
-            axes.set_yscale("symlog", linthresh=10)  # the first coefficient dwarfs the rest
-            axes.yaxis.set_major_formatter("{x:g}")
-        axes.set_title(name, fontsize=10)
-        start += size
+            axes.fill_between(range(len(middle)), low, high, color=_COLOURS[label], alpha=0.2, linewidth=0)
+        if part.bin_names:
+            axes.set_xticks(range(len(part.bin_names)), part.bin_names, fontsize=7)
+        axes.set_yscale(part.plot_scale)
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set_title(f"{name} ({unit})" if unit else name, fontsize=10)
     panels[0].legend(fontsize=8)
     figure.suptitle(f"{feature}: median and 10th to 90th percentile over clips", fontsize=10)
 
@@ -80,7 +74,8 @@ def plot(location: str | os.PathLike[str], out: str | os.PathLike[str] | None = 
     clips = [clip for clip in clips if (clip.id, clip.snr) == (lead.id, lead.snr)]
     labelled: Labelled = {label: [clip for clip in clips if clip.label == label] for label in ("normal", "anomaly")}
     labelled = {label: members for label, members in labelled.items() if members} or {None: clips}
-    framed = [name for name in (*_SPECTRA, *store.features) if name in store.features and not store.recipe(name).vector]
+    framed = [name for name in store.features if not store.recipe(name).vector]
+    framed.sort(key=lambda name: store.recipe(name).feature.bands is None)  # a spectrogram, if there is one
     vectors = [name for name in store.features if store.recipe(name).vector]
 
     path = Path(out or f"{store.machine}_{lead.id}.png")

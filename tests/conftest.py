@@ -56,7 +56,7 @@ def shell(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", [command, *arguments, *map(str, more)])
         capsys.readouterr()
         with pytest.raises(SystemExit) as stop:
-            featstore.console.run({"featstore": featstore.cli, "train": train.cli}[command].app)
+            featstore.cli.console.run({"featstore": featstore.cli, "train": train.cli}[command].app)
         return Ran(stop.value.code, *capsys.readouterr())
 
     return run

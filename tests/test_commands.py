@@ -13,7 +13,7 @@ import torch
 from matplotlib.image import imread
 
 import featstore
-from featstore.features import engine
+from featstore.compute import engine
 from tests.support import build, sound, write, write_many
 
 ROOT = Path(__file__).parents[1]

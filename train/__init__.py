@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from featstore.internal.extras import needs_extra
 from train.classifier.classifying import Classified, Classifier, classify
 from train.classifier.running import ClassifierResult, run_classifier
 from train.demo import demo
@@ -59,6 +60,7 @@ def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: s
         UsageError: ``host`` is not loopback, and ``$FEATSTORE_TOKEN`` is not set.
         FeatstoreError: The run, the device or the address cannot be used.
     """
-    from train.monitor import serving
+    with needs_extra("serve", "Serving"):
+        from train.monitor import serving
 
     serving.serve(run, host, port, device)

@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import train
-from featstore import UsageError, console
+from featstore import UsageError
+from featstore.internal import console
 from train import printing
 from train.detectors import CLASSIFIER, DEFAULT_MEMORY, MODELS
 

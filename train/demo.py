@@ -4,6 +4,7 @@ import logging
 import os
 
 import featstore
+from featstore.internal.devices import resolve_device
 from train.errors import TrainError
 from train.experiment import runfolder
 from train.experiment.results import RunResult
@@ -18,7 +19,7 @@ def demo(out: str | os.PathLike[str] | None = None, *, device: str = "auto") -> 
     """Make synthetic recordings, build their store, train and evaluate, all inside one run folder."""
     from train.synthetic import write_recordings
 
-    featstore.resolve_device(device)
+    resolve_device(device)
     folder = runfolder.create(out, "demo")
     root = folder / _MACHINE
     if root.exists():

@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from featstore import Recipe, UsageError, needs_extra, write_atomically
+from featstore import Recipe, UsageError
+from featstore.internal.extras import needs_extra
+from featstore.internal.paths import write_atomically
 from train.classifier.classifying import Classifier
 from train.detectors import CLASSIFIER
 from train.detectors.neural import NeuralDetector

@@ -3,7 +3,7 @@
 import json
 import logging
 
-from featstore import console
+from featstore.internal import console
 from train.classifier.classifying import Classified
 from train.classifier.running import ClassifierResult
 from train.experiment import runfolder

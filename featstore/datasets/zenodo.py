@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import requests
 from filelock import FileLock
 
-from featstore import console
 from featstore.datasets import root_or_default
 from featstore.errors import FeatstoreError, UsageError
+from featstore.internal import console
 
 log = logging.getLogger(__name__)
 _TIMEOUT = 60

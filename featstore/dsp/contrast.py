@@ -75,9 +75,9 @@ def contrast(
     fmin: float,
     n_bands: int,
     quantile: float,
-) -> Tensor:
+) -> Frames:
     """(clips, frames, n_bands + 1), in dB."""
     bands = _bands(sr, power_blocks[0].shape[2], fmin, n_bands, quantile)
     parts = [_exact_extremes(frames, power, bands) for frames, power in zip(frame_blocks, power_blocks, strict=True)]
     valleys, peaks = join(parts).unbind(2)
-    return decibels(Frames(peaks, counts)).sub_(decibels(Frames(valleys, counts)))
+    return Frames(decibels(Frames(peaks, counts)).sub_(decibels(Frames(valleys, counts))), counts)

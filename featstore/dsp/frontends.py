@@ -11,13 +11,17 @@ import torch
 from torch import Tensor
 
 from featstore.dsp import mel, spectrum
+from featstore.dsp.melscale import MelScale
 
 _QUIET = threading.Lock()  # the warning filters are global
 
 
 class Frontend(NamedTuple):
     transform: Callable[[Tensor], Tensor]  # a view of overlapping frames to their complex spectra
-    mel: Callable[[Tensor, mel.MelScale], Tensor]
+    mel: Callable[[Tensor, MelScale], Tensor]
+
+    def power(self, frames: Tensor) -> Tensor:
+        return spectrum.power_(self.transform(frames))
 
 
 @contextmanager
@@ -36,7 +40,7 @@ def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.M
 
 
 @lru_cache(maxsize=8)
-def _mel_basis(device: torch.device, scale: mel.MelScale) -> Tensor:
+def _mel_basis(device: torch.device, scale: MelScale) -> Tensor:
     with _nnaudio() as features:
         return torch.from_numpy(features.mel.get_mel(*scale)).T.to(device)
 
@@ -48,7 +52,7 @@ def _nnaudio_transform(frames: Tensor) -> Tensor:
     return torch.view_as_complex(_stft_layer(frames.device, n_fft, hop_length)(audio).transpose(1, 2).contiguous())
 
 
-def _nnaudio_mel(power: Tensor, scale: mel.MelScale) -> Tensor:
+def _nnaudio_mel(power: Tensor, scale: MelScale) -> Tensor:
     return power @ _mel_basis(power.device, scale)
 
 

@@ -1,29 +1,20 @@
 """Mel filters (Slaney's scale and area normalisation), decibels and cepstra."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp import melscale
 from featstore.dsp.layout import Frames, table
+from featstore.dsp.melscale import MelScale
 
 _FEW_FRAMES = 100
 
 
-class MelScale(NamedTuple):
-    sr: int
-    n_fft: int
-    n_mels: int
-    fmin: float
-    fmax: float
-
-
 def _filters(scale: MelScale) -> NDArray[np.float64]:
-    corners = melscale.corners(scale.n_mels, scale.fmin, scale.fmax)
+    corners = scale.corners()
     left, centre, right = corners[:-2], corners[1:-1], corners[2:]
     hz = np.fft.rfftfreq(scale.n_fft, 1 / scale.sr)[:, None]
     triangles = np.minimum((hz - left) / (centre - left), (right - hz) / (right - centre))

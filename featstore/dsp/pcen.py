@@ -42,11 +42,11 @@ def trim(y: Tensor, lengths: Tensor | None, top_db: float) -> tuple[Tensor, Tens
     return fill_padding(moved, kept), kept
 
 
-def image(frames: Frames, n_frames: int) -> Tensor:
+def image(frames: Frames, n_frames: int) -> Frames:
     """Each clip scaled to [0, 1], then cropped about its centre or padded at its end: (clips, n_frames, bins)."""
     low = frames.filled(math.inf).amin((1, 2), keepdim=True)
     span = frames.filled(-math.inf).amax((1, 2), keepdim=True) - low
     counts = lengths_of(*frames)
     index = (counts - n_frames).clamp_(min=0) // 2 + torch.arange(n_frames, device=low.device)
     crop = take_frames(frames.values, index.clamp_(max=frames.values.shape[1] - 1))
-    return fill_padding(crop.sub_(low).div_(span.masked_fill_(span == 0, 1)), counts[:, 0])
+    return Frames(fill_padding(crop.sub_(low).div_(span.masked_fill_(span == 0, 1)), counts[:, 0]), None)

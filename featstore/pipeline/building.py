@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from featstore import datasets
-from featstore.devices import resolve_device
-from featstore.errors import FeatstoreError, UsageError, check_local
-from featstore.features.recipes import Channel
+from featstore.errors import FeatstoreError, UsageError
+from featstore.features.feature import Channel
+from featstore.internal.devices import resolve_device
+from featstore.internal.paths import check_local, is_url
 from featstore.pipeline.request import Request
 from featstore.pipeline.update import StoreResult, Update
-from featstore.store.places import is_url, place_at
+from featstore.store.places import place_at
 from featstore.store.table import Table
 from featstore.store.writer import writing
 

@@ -14,11 +14,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from featstore.datasets.recording import Recording
-from featstore.errors import FeatstoreError, UsageError, needs_extra
+from featstore.errors import FeatstoreError, UsageError
 from featstore.features.recipes import Recipe
-from featstore.parallel import runs
+from featstore.internal.extras import needs_extra
+from featstore.internal.parallel import runs
+from featstore.internal.paths import is_url
 from featstore.pipeline.extracting import Decoded, Outcome
-from featstore.store.places import is_url
 from featstore.store.table import DRAFTS, FORMAT_VERSION, Settings
 from featstore.store.writer import Writer
 

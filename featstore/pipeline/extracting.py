@@ -11,15 +11,16 @@ from typing import TYPE_CHECKING
 from featstore.audio.convert import Samples, is_silent, pick_channel, resample
 from featstore.audio.decode import Piece, decode
 from featstore.datasets.recording import Recording
-from featstore.devices import resolve_device
 from featstore.errors import AudioError
-from featstore.features.recipes import Channel, Recipe
-from featstore.parallel import cores, ordered_map, runs
+from featstore.features.feature import Channel
+from featstore.features.recipes import Recipe
+from featstore.internal.devices import resolve_device
+from featstore.internal.parallel import cores, ordered_map, runs
 from featstore.store.chunks import Extent, Rows
 from featstore.store.table import Clip, Settings
 
 if TYPE_CHECKING:
-    from featstore.features.engine import Engine
+    from featstore.compute.engine import Engine
 
 _MOST_DECODERS = 12
 _LEAST_WEIGHT = 2000  # samples that a clip counts as in a batch, even with nothing to compute
@@ -112,7 +113,7 @@ class Extraction:
         return [tuple(group) for group in groups.values()]
 
     def _computed(self, outcomes: Iterable[Outcome]) -> Iterator[Outcome]:
-        from featstore.features.engine import Engine
+        from featstore.compute.engine import Engine
 
         device = resolve_device(self._device)
 
@@ -122,7 +123,7 @@ class Extraction:
 
         engines = [engine(arrays) for arrays in self._by_input(self._recipes)]
         if device.type == "cuda":
-            from featstore.pipeline.selfcheck import check_once
+            from featstore.compute.selfcheck import check_once
 
             for each in engines:
                 check_once(each)

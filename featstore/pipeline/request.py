@@ -8,17 +8,11 @@ from typing import Any
 from featstore.audio.convert import MAX_RATE, MIN_RATE
 from featstore.audio.decode import header
 from featstore.datasets.recording import Recording
-from featstore.devices import check_device_name
 from featstore.errors import FeatstoreError, UsageError
-from featstore.features.recipes import (
-    DEFAULT_FEATURES,
-    Channel,
-    Recipe,
-    check_frontend,
-    feature_named,
-    make_recipe,
-    typed_parameters,
-)
+from featstore.features import DEFAULT_FEATURES
+from featstore.features.feature import Channel
+from featstore.features.recipes import Recipe, feature_named, make_recipe, typed_parameters
+from featstore.internal.devices import check_device_name, check_frontend
 from featstore.store.table import Settings, Table
 
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 600

@@ -20,11 +20,11 @@ from xxhash import xxh3_64_hexdigest
 
 from featstore.audio.files import loose_file
 from featstore.datasets.recording import Recording
-from featstore.devices import resolve_device
 from featstore.errors import FeatstoreError
-from featstore.features.recipes import FEATURES, Recipe
-from featstore.memory import keep_freed_memory
-from featstore.parallel import Background
+from featstore.features.recipes import Recipe
+from featstore.internal.devices import resolve_device
+from featstore.internal.memory import keep_freed_memory
+from featstore.internal.parallel import Background
 from featstore.pipeline.extracting import Decoded, Extraction, Outcome
 from featstore.store import chunks
 from featstore.store.chunks import Packer, Rows
@@ -144,7 +144,7 @@ def probe(location: str) -> str | None:
 def extract(plan: Plan, recordings: Sequence[Recording]) -> Report:
     report, place = Report(get_worker().address), place_at(plan.store)
     for recipe in plan.recipes.values():
-        if recipe.name not in FEATURES or FEATURES[recipe.name].version != recipe.version:
+        if not recipe.computable:
             raise FeatstoreError(f"The worker {report.worker} has another version of featstore. Install the same one.")
     with _setting_up:
         keep_freed_memory()

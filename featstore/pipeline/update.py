@@ -8,11 +8,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
 
-from featstore import console
 from featstore.datasets import LAYOUTS, Dataset
 from featstore.datasets.recording import Recording
 from featstore.errors import StoreError
 from featstore.features.recipes import Recipe
+from featstore.internal import console
 from featstore.pipeline import guards
 from featstore.pipeline.extracting import Decoded, Extraction, Failure
 from featstore.pipeline.ledger import Ledger, identity

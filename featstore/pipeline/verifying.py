@@ -9,11 +9,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from featstore import console, datasets
+from featstore import datasets
 from featstore.audio.convert import as_float, pick_channel, resample
 from featstore.audio.decode import Piece, decode
 from featstore.datasets.recording import Recording
 from featstore.errors import AudioError, DamagedError, FeatstoreError
+from featstore.internal import console
 from featstore.pipeline.ledger import Identity, identity
 from featstore.store import upkeep
 from featstore.store.places import is_writable, place_at
@@ -92,7 +93,7 @@ def _pieces(store: Store, recording: Recording, clips: Sequence[Clip]) -> Iterat
 
 
 def _compare(store: Store, clip: Clip, piece: Piece, checks: dict[tuple[str, str], Check]) -> None:
-    from featstore import reference
+    from featstore.features import reference
 
     for feature in store.features:
         if not store.has(clip, feature):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 
-from featstore.bearer import CHALLENGE, VARIABLE
+from featstore.internal.bearer import CHALLENGE, VARIABLE
 
 # What is the same on every server, and so needs no token.
 _PUBLIC = re.compile(r"/|/healthz|/docs|/docs/files/[\w.-]+|/openapi\.json")

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import torch
 
 from featstore.audio.convert import Samples
-from featstore.features.engine import Engine
+from featstore.compute.engine import Engine
+from featstore.compute.selfcheck import check_once
 from featstore.features.recipes import Recipe
-from featstore.pipeline.selfcheck import check_once
 from featstore.store.chunks import Rows
 
 

@@ -10,6 +10,7 @@ import re
 import threading
 from collections import OrderedDict
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import xxhash
@@ -25,7 +26,7 @@ _BINARY = getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
 def key(content: str, recipe: Recipe) -> str:
-    return f"{content}-{xxhash.xxh3_64_hexdigest(json.dumps(vars(recipe), sort_keys=True).encode())}.answer"
+    return f"{content}-{xxhash.xxh3_64_hexdigest(json.dumps(asdict(recipe), sort_keys=True).encode())}.answer"
 
 
 class Cache:

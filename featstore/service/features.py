@@ -5,6 +5,7 @@ import io
 import os
 import re
 from concurrent.futures import Future
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,12 @@ from prometheus_client import Counter, Gauge, Histogram
 
 from featstore.audio.convert import pick_channel, resample
 from featstore.audio.decode import Piece
-from featstore.devices import resolve_device
-from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError, check_local
-from featstore.features.recipes import DEFAULT_FEATURES, FEATURES, Channel, Recipe, make_recipe, typed_parameters
+from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
+from featstore.features import DEFAULT_FEATURES, FEATURES
+from featstore.features.feature import Channel
+from featstore.features.recipes import Recipe, make_recipe, typed_parameters
+from featstore.internal.devices import resolve_device
+from featstore.internal.paths import check_local
 from featstore.service import limits, stores
 from featstore.service.cache import Cache, key
 from featstore.service.foundation import Service
@@ -36,25 +40,19 @@ def _options(name: str, query: dict[str, str]) -> tuple[int | None, Channel, dic
     channel = query.pop("channel", "0")
     if not re.fullmatch(r"[0-9]{1,4}|mean", channel):
         raise UsageError(f"channel is '{channel}', but must be a number from 0, or 'mean'.")
-    numbers: dict[str, Any] = {}
-    for option, value in query.items():
-        try:
-            numbers[option] = float(value)
-        except ValueError:
-            numbers[option] = value  # refused below, with its limits
-    sr = numbers.pop("sr", None)
-    return sr, "mean" if channel == "mean" else int(channel), typed_parameters(name, numbers)
+    sr: Any = query.pop("sr", None)
+    with suppress(TypeError, ValueError):  # text is refused later, with the limits
+        sr = float(sr)
+    return sr, "mean" if channel == "mean" else int(channel), typed_parameters(name, query)
 
 
 def _size(piece: Piece, recipe: Recipe) -> int:
     """The bytes of the signal that the recipe takes, unless that or its frames would be beyond the limits."""
-    samples, params = len(piece.samples) * recipe.sr // piece.sr, recipe.params
-    frames = max(samples // params["hop_length"], params.get("n_frames", 0))
-    width = max(params.get("n_fft", 0), 2 * params.get("n_mels", 0), 2048 * FEATURES[recipe.name].constant_q)
-    if samples > limits.SAMPLES or frames * width > limits.VALUES:
+    samples = len(piece.samples) * recipe.sr // piece.sr
+    if samples > limits.SAMPLES or recipe.feature.cost(samples) > limits.VALUES:
         raise TooLongError(
-            f"With these parameters the audio has {samples:,} samples and {frames * width:,} values in its frames. "
-            f"The limits are {limits.SAMPLES:,} and {limits.VALUES:,}."
+            f"With these parameters the audio has {samples:,} samples and {recipe.feature.cost(samples):,} values in "
+            f"its frames. The limits are {limits.SAMPLES:,} and {limits.VALUES:,}."
         )
     return 4 * samples
 
@@ -140,19 +138,12 @@ def _add_features(service: Service, cache: Cache, device: str) -> None:
 
 def serve(
     folder: str | os.PathLike[str],
-    *,
-    host: str = "127.0.0.1",
-    port: int = 8000,
-    cache: str | os.PathLike[str] | None = None,
-    cache_size: float = 1000,
-    device: str = "auto",
+    host: str,
+    port: int,
+    cache: str | os.PathLike[str] | None,
+    cache_size: float,
+    device: str,
 ) -> None:
-    """Serve until SIGTERM or Ctrl-C. The arguments are those of ``featstore serve``; ``cache_size`` is in MB.
-
-    Raises:
-        UsageError: ``folder`` is a store, or ``host`` is not loopback and ``$FEATSTORE_TOKEN`` is not set.
-        FeatstoreError: The folder, the cache, the device or the address cannot be used.
-    """
     check_local(folder, "The stores to serve")
     home = Path(folder).expanduser().resolve()
     if home.suffix == ".zarr" and (home / RECORD).exists():

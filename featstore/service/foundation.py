@@ -19,10 +19,10 @@ from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 from starlette.requests import ClientDisconnect
 
 from featstore.audio.decode import Piece, decode_whole
-from featstore.bearer import VARIABLE, bearer_token
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
-from featstore.memory import keep_freed_memory
-from featstore.parallel import cores
+from featstore.internal.bearer import VARIABLE, bearer_token
+from featstore.internal.memory import keep_freed_memory
+from featstore.internal.parallel import cores
 from featstore.service import limits
 from featstore.service.access import is_loopback
 from featstore.service.connection import Connection

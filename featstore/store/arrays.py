@@ -109,7 +109,7 @@ def from_arrays(
         if writer.exists:
             upkeep.find_damage(writer)
             upkeep.finish(writer)
-        array = writer.add_column(Recipe(feature, {"digest": digest}, 1, vector, 0, 0), staged=True)
+        array = writer.add_column(Recipe.of_arrays(feature, digest, vector=vector), staged=True)
         for clip, value in sorted(zip(clips, values, strict=True), key=lambda pair: pair[0].id):
             writer.put(array, (clip.id, clip.content), value)
         writer.publish(array)

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from featstore.errors import DamagedError, StoreError
-from featstore.features.recipes import FEATURES, Recipe
-from featstore.parallel import cores, ordered_map, runs
+from featstore.features import FEATURES
+from featstore.features.recipes import Recipe
+from featstore.internal.parallel import cores, ordered_map, runs
+from featstore.internal.paths import is_url
 from featstore.store.chunks import Extent, Rows
-from featstore.store.places import fetcher, is_url
+from featstore.store.places import fetcher
 from featstore.store.table import RECORD, Clip, Column, Settings, Table
 from featstore.store.values import ValueReader
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 from featstore.datasets.recording import Label, Split
 from featstore.errors import StoreError
-from featstore.features.recipes import Channel, Recipe
+from featstore.features.feature import Channel
+from featstore.features.recipes import Recipe
 from featstore.store import chunks
 from featstore.store.chunks import Extent
 

@@ -13,7 +13,7 @@ from functools import partial
 
 from featstore.errors import DamagedError, StoreError
 from featstore.features.recipes import Recipe
-from featstore.parallel import Background
+from featstore.internal.parallel import Background
 from featstore.store import chunks
 from featstore.store.chunks import Packer, Rows
 from featstore.store.places import Place, place_at

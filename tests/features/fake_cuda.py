@@ -7,11 +7,11 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
+from featstore.compute.engine import analyse, to_float
 from featstore.dsp import order
 from featstore.dsp.frontends import FRONTENDS
-from featstore.features.analysis import analyse
-from featstore.features.engine import to_float
-from featstore.features.recipes import FEATURES, make_recipe
+from featstore.features import FEATURES
+from featstore.features.recipes import make_recipe
 
 
 def where_greater(a, b, search=order.where_greater):

@@ -6,11 +6,12 @@ import pytest
 import torch
 
 import featstore
-from featstore import FeatstoreError, resolve_device
-from featstore.devices import full_precision, has_code_for
-from featstore.features import engine
-from featstore.features.recipes import FEATURES, make_recipe
-from featstore.pipeline.selfcheck import check_once
+from featstore import FeatstoreError
+from featstore.compute import engine
+from featstore.compute.selfcheck import check_once
+from featstore.features import FEATURES
+from featstore.features.recipes import make_recipe
+from featstore.internal.devices import full_precision, has_code_for, resolve_device
 from tests.features.signals import FRONTENDS, RATES
 from tests.support import SR, sound, write, write_many
 

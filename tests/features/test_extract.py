@@ -6,9 +6,9 @@ import torch
 from scipy.ndimage import median_filter
 
 from featstore import AudioError, FeatstoreError, UsageError, extract
+from featstore.compute import engine
 from featstore.dsp import median, spectrum
-from featstore.features import engine
-from featstore.features.recipes import FEATURES
+from featstore.features import FEATURES
 from tests.features.signals import FRONTENDS, signal
 from tests.support import SR, sound
 

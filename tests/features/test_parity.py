@@ -8,11 +8,12 @@ import pytest
 import soundfile
 import torch
 
-from featstore import extract, reference
+from featstore import extract
 from featstore.audio.convert import resample
 from featstore.dsp import chroma, constantq
 from featstore.dsp.tuning import TUNINGS
-from featstore.features.recipes import FEATURES, make_recipe
+from featstore.features import FEATURES, reference
+from featstore.features.recipes import make_recipe
 from tests.features.signals import FRONTENDS, RATES, assert_within_tolerance, deviations, signal
 from tests.support import sound
 

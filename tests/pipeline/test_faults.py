@@ -155,7 +155,7 @@ def _build_and_say_so(folder, options, started):
 
 def start_build(options):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "featstore.features.extraction", "featstore.pipeline.building"])
+    context.set_forkserver_preload([__name__, "featstore.compute.tensors", "featstore.pipeline.building"])
     ours, theirs = context.Pipe()
     process = context.Process(target=_build_and_say_so, args=(Path.cwd(), options, theirs))
     process.start()

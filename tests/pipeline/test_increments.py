@@ -9,7 +9,7 @@ import pytest
 
 import featstore
 from featstore import FeatstoreError, StoreError
-from featstore.features import engine
+from featstore.compute import engine
 from tests.support import SR, assert_same, build, contents, counts, files, sound, write, write_many
 
 

@@ -10,7 +10,7 @@ import soxr
 from prometheus_client.parser import text_string_to_metric_families
 
 import featstore
-from featstore.features.recipes import FEATURES
+from featstore.features import FEATURES
 from featstore.service import limits
 from featstore.service.cache import Cache, key
 from tests import servers

@@ -16,7 +16,7 @@ from fastapi import Request
 import featstore
 from featstore.audio.decode import decode, decode_whole
 from featstore.audio.files import loose_file
-from featstore.features.engine import Engine
+from featstore.compute.engine import Engine
 from featstore.features.recipes import make_recipe
 from featstore.service import foundation, limits
 from featstore.service.batching import Batcher

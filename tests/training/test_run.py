@@ -11,7 +11,7 @@ from safetensors.numpy import load_file
 
 import featstore
 import train
-from featstore.devices import full_precision
+from featstore.internal.devices import full_precision
 from tests.support import SR, build, sound, write, write_many
 from tests.training.conftest import DEVICES, rows, vectors
 from train import TrainError

@@ -11,6 +11,7 @@ import numpy as np
 
 import featstore
 from featstore import Recipe, Settings, UsageError
+from featstore.internal.devices import resolve_device
 from train.classifier.splitting import LABELS
 from train.detectors import CLASSIFIER
 from train.errors import TrainError
@@ -46,12 +47,12 @@ class Classifier:
         self._audio, self._device = Settings(**settings["audio"]), device
         shape = settings["folds"], len(self.classes), settings["frames"]
         self.ensemble = Ensemble.load(runfolder.read_weights(run), *shape, rescale=settings["rescale"])
-        self.ensemble.to(featstore.resolve_device(device))
+        self.ensemble.to(resolve_device(device))
 
-    def _windows(self, paths: Iterable[Location]) -> Iterator[tuple[str, "featstore.Heard", np.ndarray, float]]:
+    def _windows(self, paths: Iterable[Location]) -> Iterator[tuple[str, "featstore.ClipFeatures", np.ndarray, float]]:
         """Each clip or window with its logits and its share of the time."""
         clips, feature = (
-            featstore.Listener([self.recipe], self._audio, device=self._device).files(paths),
+            featstore.Extractor([self.recipe], self._audio, device=self._device).files(paths),
             self.recipe.name,
         )
         started = time.perf_counter()

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from featstore import Recipe, UsageError, resolve_device
+from featstore import Recipe, UsageError
+from featstore.internal.devices import resolve_device
 from train.classifier.ensemble import Ensemble
 from train.classifier.objective import Objective
 from train.classifier.splitting import Example

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore import Recipe, bands
+from featstore import Recipe
 
 FLOOR = 1e-12  # far below the noise of 16-bit audio
 _BANDS = 16
@@ -15,8 +15,8 @@ Values = NDArray[np.float32]
 def decibel_factors(recipe: Recipe, width: int) -> Values:
     """Per bin: 10 for a power, 20 for a magnitude, and 0 for one that stays as it is."""
     factors = np.zeros(width, np.float32)
-    if spectrum := bands(recipe):
-        factors[spectrum.bins] = {"power": 10, "magnitude": 20}.get(spectrum.scale, 0)
+    if spectrum := recipe.feature.bands:
+        factors[spectrum.bins] = spectrum.decibel_factor
     return factors
 
 

@@ -48,7 +48,7 @@ def digest(recipe: Recipe, clips: Sequence[Clip]) -> str:
 def check_same_feature(store: Store, recipe: Recipe, bins: int) -> None:
     """Refuse a store whose values do not mean what ``recipe``'s do."""
     found, name = store.recipe(recipe.name), recipe.name
-    if recipe.sr and found != recipe:
+    if recipe.from_audio and found != recipe:
         ours, theirs = ({"sr": r.sr, "channel": r.channel, "version": r.version, **r.params} for r in (recipe, found))
         key = next(key for key in ours if ours[key] != theirs.get(key))
         option = f"--{key} {ours[key]}" if key in ("sr", "channel") else f"--set {name}.{key}={ours[key]}"

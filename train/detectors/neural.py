@@ -9,7 +9,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore import Clip, Recipe, UsageError, resolve_device
+from featstore import Clip, Recipe, UsageError
+from featstore.internal.devices import resolve_device
 from train.clips.levels import Values, decibel_factors, in_decibels
 from train.clips.selection import hold_out, spread_sample
 from train.clips.usual import Usual

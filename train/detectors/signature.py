@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from featstore import Clip, Recipe, UsageError, bands
+from featstore import Clip, Recipe, UsageError
 from train.clips.levels import Values, band_of, decibel_factors, in_decibels
 from train.clips.selection import blocks_of, folds_of
 from train.clips.usual import Usual
@@ -63,7 +63,7 @@ class Signature:
     mean_from: ClassVar[int] = 100
 
     def __init__(self, recipe: Recipe, names: Sequence[str]):
-        self._recipe, self._names, spectrum = recipe, list(names), bands(recipe)
+        self._recipe, self._names, spectrum = recipe, list(names), recipe.feature.bands
         self._alike = spectrum is not None and not recipe.vector
         self._centres: list[Values] = []  # per view, (IDs + 1, values)
         self._scorers: list[Neighbours] = []
@@ -128,7 +128,7 @@ class Signature:
     def fit(cls, job: Job) -> list[Fit]:
         if job.options.paper:
             raise UsageError("signature is not from the paper, so it has no --paper.")
-        rng, spectrum = np.random.default_rng(job.options.seed), bands(job.recipe)
+        rng, spectrum = np.random.default_rng(job.options.seed), job.recipe.feature.bands
         clips = [job.clips[i] for i in _fair_sample(job.clips, max(_BANK, _FEWEST_READ * len(job.ids)), rng)]
         names = [name for name in cls.views if name != "mean" or spectrum is None or len(clips) >= cls.mean_from]
         self = cls(job.recipe, ["mean"] if job.recipe.vector else names)

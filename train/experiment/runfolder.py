@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save
 
-from featstore import check_local, write_atomically
+from featstore.internal.paths import check_local, write_atomically
 from train.detectors import Weights
 from train.errors import TrainError
 

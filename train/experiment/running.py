@@ -7,6 +7,7 @@ from statistics import median
 
 import featstore
 from featstore import Store, UsageError
+from featstore.internal.paths import is_url
 from train.clips import provenance, usual
 from train.clips.ids import UNKNOWN, Ids
 from train.clips.selection import VALIDATION_SHARE, choose_feature, having, select
@@ -29,7 +30,7 @@ def check_limits(max_time: float | None, false_alarm: float = 0.05) -> None:
 
 
 def lasting_location(store: Store) -> str:
-    return store.location if featstore.is_url(store.location) else str(Path(store.location).absolute())
+    return store.location if is_url(store.location) else str(Path(store.location).absolute())
 
 
 def note_early_stop(control: Control) -> None:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 import featstore
 from featstore import UsageError
+from featstore.internal.paths import is_url
 from train.clips import provenance
 from train.clips.ids import UNKNOWN
 from train.clips.selection import having
@@ -23,15 +24,15 @@ from train.monitor import events
 from train.monitor.verdicts import Verdict
 
 if TYPE_CHECKING:
-    from featstore import Heard, Listener
+    from featstore import ClipFeatures, Extractor
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 64
-_Placed = tuple["Heard", str | None, int]  # with its ID's name and index
+_Placed = tuple["ClipFeatures", str | None, int]  # with its ID's name and index
 
 
 def _is_store(path: str) -> bool:
-    return featstore.is_url(path) or Path(path, "zarr.json").exists()
+    return is_url(path) or Path(path, "zarr.json").exists()
 
 
 class Monitor:
@@ -52,11 +53,11 @@ class Monitor:
         return self.model.ids.names
 
     @cached_property
-    def listener(self) -> "Listener":
+    def listener(self) -> "Extractor":
         """Cuts recordings into windows of the training length, and computes the feature as the store did."""
         model = self.model
         settings = replace(model.audio, window=model.lengths.usual)
-        return featstore.Listener(
+        return featstore.Extractor(
             [model.recipe], settings, whole=model.lengths.longest * LENGTH_SLACK, device=self._device
         )
 
@@ -75,10 +76,10 @@ class Monitor:
         cause = f"The run does not know the ID '{id}'" if id else "The run knows several machines, so give an ID"
         raise UsageError(f"{cause}. It has {self._choices}.")
 
-    def _place(self, heard: "Heard", id_: str | None) -> _Placed:
+    def _place(self, heard: "ClipFeatures", id_: str | None) -> _Placed:
         return (heard, id_, self.ids.index(self.known(id_))) if id_ else (heard, *self.model.ids.in_path(heard.path))
 
-    def _unscored(self, heard: "Heard", id_: str | None, index: int) -> Verdict:
+    def _unscored(self, heard: "ClipFeatures", id_: str | None, index: int) -> Verdict:
         """All but the score. A clip that can be judged is anomalous until its score says otherwise."""
         name = id_ if index == UNKNOWN else self.ids[index]
         value = heard.values.get(self.model.recipe.name)
@@ -120,7 +121,9 @@ class Monitor:
         if familiar:
             log.warning("The run was fitted on %d of these clips, which makes them look more normal.", familiar)
 
-    def judge(self, heard: Iterable["Heard"], id: str | None = None, *, at_once: int = _AT_ONCE) -> Iterator[Verdict]:
+    def judge(
+        self, heard: Iterable["ClipFeatures"], id: str | None = None, *, at_once: int = _AT_ONCE
+    ) -> Iterator[Verdict]:
         """A verdict for each clip that ``listener`` gave."""
         return self._judge((self._place(clip, id) for clip in heard), at_once)
 
@@ -136,7 +139,9 @@ class Monitor:
         clips = having(store, feature)
         marks = provenance.fingerprints(store, feature, clips)
         for clip, mark, value in zip(clips, marks, store.read_many(clips, feature), strict=True):
-            heard = featstore.Heard(clip.path, {feature: value}, clip.start, clip.end, clip.window, clip.silent, mark)
+            heard = featstore.ClipFeatures(
+                clip.path, {feature: value}, clip.start, clip.end, clip.window, clip.silent, mark
+            )
             yield self._place(heard, id_) if id_ else (heard, clip.id, self.model.ids.find(clip.id, clip.snr))
 
     def files(self, paths: Location | Iterable[Location], id: str | None = None) -> Iterator[Verdict]:

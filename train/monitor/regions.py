@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore import Recipe, bands
+from featstore import Recipe
 from train.clips.usual import Usual
 from train.detectors import Explanation
 
@@ -35,10 +35,6 @@ class Region:
             spans = [f"{start:.1f}" + f"-{end:.1f}" * (end - start > 0.15) for start, end in self.times]
             return f"{text} at {', '.join(spans[:3] + ['...'] * (len(spans) > 3))} s"
         return text + " throughout" * bool(self.throughout)
-
-
-def seconds_per_frame(recipe: Recipe) -> float:
-    return recipe.params["hop_length"] / recipe.sr if recipe.sr else 1
 
 
 def _peaks(profile: NDArray[Any], most: int, gap: int) -> list[slice]:
@@ -76,7 +72,7 @@ def _departures(error: Floats, steady: Floats, excursions: Floats) -> list[tuple
 
 def find(explanation: Explanation, usual: Usual, recipe: Recipe, start: float, end: float) -> list[Region]:
     """The regions of the clip from ``start`` to ``end`` seconds that add most to its score."""
-    spectrum, step = bands(recipe), seconds_per_frame(recipe)
+    spectrum, step = recipe.feature.bands, recipe.feature.frame_seconds or 1
     shown = spectrum.bins if spectrum else slice(0, explanation.error.shape[1])
     decibels = spectrum is not None and spectrum.scale != "PCEN"
     levels: Floats = explanation.actual[:, shown].astype(np.float64)
@@ -85,7 +81,7 @@ def find(explanation: Explanation, usual: Usual, recipe: Recipe, start: float, e
     unit = 1 if decibels else (np.median(usual.high - usual.low) / _USUAL_RANGE_DB or np.inf)
     steady = usual.steady_change(levels)
     excursions = levels - steady - usual.tamed(levels)
-    end = end if recipe.sr else len(levels)
+    end = end if recipe.feature.frame_seconds else len(levels)
     regions = []
     for band, spans in _departures(error, steady / unit, excursions / unit):
         times = [(max(start + (s.start - 0.5) * step, start), min(start + (s.stop - 0.5) * step, end)) for s in spans]

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import featstore
-from featstore import AudioError, Recipe, Service, UsageError
+from featstore import AudioError, Recipe, UsageError
+from featstore.service.foundation import Service
 from train.detectors import Explanation
 from train.experiment.runfolder import Location
 from train.monitor.events import events_in
@@ -46,8 +47,8 @@ class _Judge:
         mono = clip.mean(1) if own.channel == "mean" else clip[:, own.channel]
         params: dict[str, Any] = {**_PICTURE, "fmax": min(sr, own.sr) / 2}
         levels = featstore.extract(mono, sr, "logmel", **params).numpy()
-        recipe = Recipe("logmel", params, 0, False, sr, own.channel)
-        where = [_on_bands(region, bands.edges) for region in verdict.where if (bands := featstore.bands(recipe))]
+        recipe = Recipe("logmel", params, 1, False, sr, own.channel)
+        where = [_on_bands(region, bands.edges) for region in verdict.where if (bands := recipe.feature.bands)]
         with self._drawing:
             return clip_picture(Explanation(levels, levels, 0 * levels), recipe, verdict.start, where, whole=False)
 

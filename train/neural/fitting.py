@@ -14,7 +14,8 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
-from featstore import console, write_atomically
+from featstore.internal import console
+from featstore.internal.paths import write_atomically
 from train.errors import TrainError
 from train.experiment import runfolder
 from train.experiment.control import Control

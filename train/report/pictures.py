@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from numpy.typing import NDArray
 
-from featstore import Recipe, bands
+from featstore import Recipe
 from train.detectors import Explanation
-from train.monitor.regions import Region, seconds_per_frame
+from train.monitor.regions import Region
 
 NORMAL, ANOMALY, NEUTRAL = "#1f6fb4", "#d1495b", "#6b7280"
 _MARK = "#22d3ee"
@@ -45,7 +45,7 @@ def clip_picture(
     explanation: Explanation, recipe: Recipe, start: float, where: Sequence[Region], *, whole: bool = True
 ) -> str:
     """The input with ``where`` marked and, if ``whole``, the expectation and the error beside it. As a data URI."""
-    spectrum, step = bands(recipe), seconds_per_frame(recipe)
+    spectrum, step = recipe.feature.bands, recipe.feature.frame_seconds or 1
     shown = spectrum.bins if spectrum else slice(0, explanation.actual.shape[1])
     actual, expected, error = (np.nan_to_num(part[:, shown].T).clip(-1e30, 1e30) for part in explanation)
     bins, frames = actual.shape
@@ -77,7 +77,7 @@ def clip_picture(
     extent = (start, start + frames * step, 0, bins)
     for panel, (title, image, colours, lowest, highest) in zip(axes, images, strict=False):
         panel.imshow(image, colours, origin="lower", aspect="auto", vmin=lowest, vmax=highest, extent=extent)
-        panel.set(title=title, xlabel="seconds" if recipe.sr else "frame")
+        panel.set(title=title, xlabel="seconds" if recipe.feature.frame_seconds else "frame")
         panel.set_yticks(ticks, labels)
         panel.ticklabel_format(axis="x", useOffset=False)
     axes[0].set_ylabel(axis)

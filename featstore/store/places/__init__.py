@@ -6,7 +6,9 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Protocol
 
-from featstore.errors import StoreError, UsageError, needs_extra
+from featstore.errors import StoreError, UsageError
+from featstore.internal.extras import needs_extra
+from featstore.internal.paths import is_url
 from featstore.store.places.folder import Folder
 
 Fetch = Callable[[str], bytes]  # reads a key, or raises FileNotFoundError
@@ -39,10 +41,6 @@ class Place(Protocol):
 
     def locked(self, on_wait: Callable[[], object]) -> AbstractContextManager[None]:
         """Keeps other writers out. ``on_wait`` is called once if there is one to wait for."""
-
-
-def is_url(location: str) -> bool:
-    return "://" in location
 
 
 def is_writable(location: str) -> bool:

@@ -6,21 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from featstore.parallel import cores
+from featstore.internal.parallel import cores
+from featstore.internal.paths import write_atomically
 from featstore.store.table import RECORD
-
-
-def write_atomically(path: Path, data: bytes | memoryview) -> None:
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError:
-        partial.unlink(missing_ok=True)
-        raise
 
 
 def _files(folder: str, prefix: str) -> Iterator[tuple[str, float]]:

@@ -8,7 +8,7 @@ import requests
 from requests.adapters import HTTPAdapter
 from urllib3.util import Retry
 
-from featstore.bearer import CHALLENGE, VARIABLE, bearer_token
+from featstore.internal.bearer import CHALLENGE, VARIABLE, bearer_token
 
 _TIMEOUTS = (10, 60)  # seconds: to connect, and between bytes
 _RETRY = Retry(total=6, connect=3, backoff_factor=0.25, status_forcelist=(502, 503, 504), raise_on_status=False)

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from featstore.errors import FeatstoreError, UsageError
-from featstore.memory import recycle_small_blocks
+from featstore.internal.memory import recycle_small_blocks
 
 if TYPE_CHECKING:
     import torch
@@ -19,6 +19,11 @@ log = logging.getLogger(__name__)
 def check_device_name(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
         raise UsageError(f"There is no device '{name}'. Use --device auto, cpu, cuda or cuda:N.")
+
+
+def check_frontend(name: str | None) -> None:
+    if name not in (None, "fft", "nnaudio"):
+        raise UsageError(f"There is no front end '{name}'. Use --frontend fft or nnaudio.")
 
 
 def has_code_for(capability: tuple[int, int], architectures: list[str]) -> bool:

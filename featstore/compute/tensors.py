@@ -1,8 +1,10 @@
 """``featstore.extract``: features of audio that is already in memory."""
 
+import logging
 import math
 import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, overload
 
 import numpy as np
@@ -11,15 +13,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featstore.audio.convert import resample
-from featstore.devices import resolve_device
+from featstore.compute.engine import Engine, to_float
 from featstore.dsp.layout import Frames
 from featstore.errors import AudioError
-from featstore.features.engine import Engine, to_float
-from featstore.features.recipes import feature_named, make_recipe
+from featstore.features.recipes import make_recipe, parameters_of
+from featstore.internal.devices import resolve_device
 
 Audio = NDArray[Any] | Tensor
 Device = str | torch.device | None
 _MOST_CHANNELS = 8
+_warn_once = lru_cache(maxsize=64)(logging.getLogger(__name__).warning)
 
 
 @overload
@@ -73,11 +76,14 @@ def extract(
         torch.Size([3, 32, 64])
     """
     names = [feature] if isinstance(feature, str) else list(feature)
-    known = {key for name in names for key in feature_named(name).defaults}
+    known = {key for name in names for key in parameters_of(name)}
     recipes = [
-        make_recipe(name, sr, {k: v for k, v in params.items() if k in feature_named(name).defaults or k not in known})
+        make_recipe(name, sr, {k: v for k, v in params.items() if k in parameters_of(name) or k not in known})
         for name in names
     ]
+    for recipe in recipes:
+        if warning := recipe.feature.warning:
+            _warn_once("%s: %s.", recipe.name, warning)
     listed = isinstance(audio, list | tuple)
     clips = [_samples(clip, single=True) for clip in audio] if listed else [_samples(audio, single=False)]
     target = resolve_device(device) if device is not None else clips[0].device if clips else torch.device("cpu")

@@ -15,20 +15,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featstore.audio.convert import as_float
-from featstore.devices import full_precision
-from featstore.dsp.frontends import FRONTENDS
+from featstore.dsp.batch import Batch
+from featstore.dsp.frontends import FRONTENDS, Frontend
 from featstore.dsp.layout import Frames
 from featstore.errors import FeatstoreError
-from featstore.features.analysis import analyse
-from featstore.features.recipes import Recipe, check_frontend
-from featstore.memory import recycle_small_blocks
-from featstore.parallel import cores, ordered_map
+from featstore.features.recipes import Recipe
+from featstore.internal.devices import check_frontend, full_precision
+from featstore.internal.memory import recycle_small_blocks
+from featstore.internal.parallel import cores, ordered_map
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 _CPU_BATCH = 6 << 20  # values in a batch's frames
 _LEAST_SHARE = 100_000  # samples that are worth handing to another thread
+_LONG_CLIP = 1 << 20  # samples, for working out a feature's cost per sample
 _CUDA_STREAMS = 2  # one computes while the other copies
 _CUDA_MEMORY = 4 << 30  # for all streams; with the context and the tables, under 6 GiB
 _BYTES_PER_VALUE = 32  # peak memory per value in a batch's frames, with room to spare; twice that with separation
@@ -89,6 +90,12 @@ def to_float(samples: Tensor) -> Tensor:
     return samples.float().mul_(1 / (torch.iinfo(samples.dtype).max + 1))
 
 
+def analyse(y: Tensor, lengths: Tensor | None, recipes: Sequence[Recipe], frontend: Frontend) -> list[Frames]:
+    """Each recipe's values for a batch at the recipes' common rate."""
+    batch = Batch(y, lengths, recipes[0].sr, frontend, keep_phase=any(r.feature.needs_phase for r in recipes))
+    return [batch.values(recipe.feature) for recipe in recipes]
+
+
 class Engine:
     """Computes ``recipes``, which share a rate, on ``device``."""
 
@@ -103,8 +110,8 @@ class Engine:
             _idle_streams(device)  # made here, before the workers could each make their own
             idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
             memory = min((torch.cuda.mem_get_info(device)[0] + idle) * 2 // 3, _CUDA_MEMORY) // _CUDA_STREAMS
-            budget = memory // (_BYTES_PER_VALUE * (1 + any(recipe.name == "mixed-hpss" for recipe in recipes)))
-        overlap = max(recipe.params.get("n_fft", 2048) / recipe.params["hop_length"] for recipe in recipes)
+            budget = memory // (_BYTES_PER_VALUE * (1 + any(recipe.feature.needs_phase for recipe in recipes)))
+        overlap = max(recipe.feature.cost(_LONG_CLIP) for recipe in recipes) / _LONG_CLIP
         self.batch_samples = int(budget / max(overlap, 2))
 
     @property

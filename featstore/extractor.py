@@ -1,4 +1,4 @@
-"""``featstore.Listener``: features of new recordings, made exactly as a store's were, with no store."""
+"""``featstore.Extractor``: features of new recordings, made exactly as a store's were, with no store."""
 
 import logging
 import os
@@ -15,9 +15,9 @@ from featstore.audio.files import AudioFile, find_audio
 from featstore.audio.live import decode_live
 from featstore.datasets.recording import Recording
 from featstore.datasets.splits import natural_order
-from featstore.devices import check_device_name
 from featstore.errors import AudioError, FeatstoreError
-from featstore.features.recipes import FEATURES, Recipe
+from featstore.features.recipes import Recipe
+from featstore.internal.devices import check_device_name
 from featstore.pipeline.extracting import Extraction, Failure
 from featstore.store.chunks import Rows
 from featstore.store.table import Settings
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 _MOST_CHANNELS = 64
 
 
-class Heard(NamedTuple):
+class ClipFeatures(NamedTuple):
     """One clip of a recording or, with ``problem``, the reason that the rest of the recording gave none."""
 
     path: str
@@ -58,7 +58,7 @@ def _evened(pieces: Iterable[Piece], window: float, whole: float) -> Iterator[Pi
         yield (before := piece)
 
 
-class Listener:
+class Extractor:
     """Computes ``recipes`` (from ``Store.recipe``) under a store's ``settings``.
 
     Audio at a higher rate is resampled. So is audio at a lower one, if ``settings.resample``. Recordings are cut as a
@@ -69,9 +69,9 @@ class Listener:
     def __init__(self, recipes: Sequence[Recipe], settings: Settings, *, whole: float = 0, device: str = "auto"):
         check_device_name(device)
         for recipe in recipes:
-            if not recipe.sr:
+            if not recipe.from_audio:
                 raise FeatstoreError(f"'{recipe.name}' came from arrays, so it cannot be computed from audio.")
-            if recipe.name not in FEATURES or recipe.version != FEATURES[recipe.name].version:
+            if not recipe.computable:
                 raise FeatstoreError(f"This featstore computes '{recipe.name}' differently. Build and train again.")
         self._recipes = {recipe.name: recipe for recipe in recipes}
         self._settings, self._whole, self._device = settings, whole, device
@@ -88,22 +88,24 @@ class Listener:
                 log.info("Resampling %d Hz audio, as the training audio was %d Hz.", piece.sr, self._settings.sr)
             yield piece
 
-    def _hear(self, recordings: list[Recording], pieces: Callable[[Recording], Iterable[Piece]]) -> Iterator[Heard]:
+    def _hear(
+        self, recordings: list[Recording], pieces: Callable[[Recording], Iterable[Piece]]
+    ) -> Iterator[ClipFeatures]:
         settings = replace(self._settings, resample=True)
         extraction = Extraction(
             self._recipes, None, settings, self._device, None, lambda recording: self._checked(pieces(recording))
         )
         for outcome in extraction.run(recordings):
             if isinstance(outcome, Failure):
-                yield Heard(outcome.recording.path, {}, problem=outcome.reason)
+                yield ClipFeatures(outcome.recording.path, {}, problem=outcome.reason)
             else:
                 clip = outcome.clip
                 values = {name: v[0] if self._recipes[name].vector else v for name, v in outcome.values.items()}
-                yield Heard(
+                yield ClipFeatures(
                     outcome.recording.path, values, clip.start, clip.end, clip.window, clip.silent, clip.content
                 )
 
-    def files(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[Heard]:
+    def files(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[ClipFeatures]:
         """The clips of files, folders and zip archives. A folder's files come in numeric order: 2.wav, 10.wav."""
         recordings: list[Recording] = []
         problems: dict[str, str] = {}
@@ -123,7 +125,7 @@ class Listener:
 
         return self._hear(recordings, pieces)
 
-    def samples(self, audio: NDArray[Any], sr: int, name: str = "audio") -> Iterator[Heard]:
+    def samples(self, audio: NDArray[Any], sr: int, name: str = "audio") -> Iterator[ClipFeatures]:
         """The clips of float or int16 ``audio``: (samples,), or (samples, channels) as soundfile reads it."""
         audio = np.asarray(audio)
 
@@ -144,7 +146,7 @@ class Listener:
 
         return self._hear([_recording(name)], pieces)
 
-    def stream(self, stream: IO[bytes], name: str = "-") -> Iterator[Heard]:
+    def stream(self, stream: IO[bytes], name: str = "-") -> Iterator[ClipFeatures]:
         """The windows of a WAV stream, each as soon as it has arrived."""
         try:
             for piece in self._checked(decode_live(stream, self._settings.window or self._whole)):
@@ -153,4 +155,4 @@ class Listener:
                     if heard.problem:
                         return
         except AudioError as error:
-            yield Heard(name, {}, problem=str(error))
+            yield ClipFeatures(name, {}, problem=str(error))

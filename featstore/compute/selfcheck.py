@@ -11,8 +11,8 @@ import torch
 import xxhash
 from numpy.typing import NDArray
 
+from featstore.compute.engine import Engine
 from featstore.errors import FeatstoreError
-from featstore.features.engine import Engine
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def check_once(engine: Engine) -> None:
     if all(marker.exists() for marker in markers):
         return
     log.info("Checking the %s against librosa, once.", card)
-    from featstore import reference
+    from featstore.features import reference
 
     probe = _probe(engine.recipes[0].sr)
     for recipe, values in zip(engine.recipes, engine([probe])[0], strict=True):

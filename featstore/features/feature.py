@@ -1,0 +1,102 @@
+"""The base class of all features."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+if TYPE_CHECKING:
+    from featstore.dsp.batch import Batch, Frames
+
+Array = NDArray[Any]
+Channel = int | Literal["mean"]
+
+
+def limited(default: Any, lowest: float, highest: float) -> Any:
+    """A numeric parameter with its limits."""
+    return field(default=default, metadata={"limits": (lowest, highest)})
+
+
+class Bands(NamedTuple):
+    """The bins of a feature that are frequency bands."""
+
+    bins: slice
+    edges: NDArray[np.float64]  # in Hz; one more than there are bands
+    scale: Literal["dB", "power", "magnitude", "PCEN"]
+
+    @property
+    def decibel_factor(self) -> int:
+        """What turns log10 of a value into dB, or 0 if the values need no logarithm."""
+        return {"power": 10, "magnitude": 20}.get(self.scale, 0)
+
+
+class Tolerance(NamedTuple):
+    """How far our values may lie from librosa's."""
+
+    error: Callable[[Array, Array], float]
+    limit: float
+    unit: str = ""
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A feature with its parameters, at one sample rate.
+
+    A subclass is a frozen dataclass whose fields (int, float, str or bool) are the parameters. It must define
+    ``compute``; the rest is optional. It imports torch, ``dsp`` and librosa inside its methods, because stores are
+    read without them. The base class itself describes values of which nothing is known, such as a user's arrays.
+    """
+
+    sr: int
+
+    version: ClassVar[int] = 1  # raise it when the values change, so that stores recompute them
+    vector: ClassVar[bool] = False  # one vector per clip, not one per frame
+    fixed_input: ClassVar[tuple[int, Channel] | None] = None  # a rate and a channel that override a store's settings
+    needs_phase: ClassVar[bool] = False  # it uses the complex STFT, which doubles a batch's memory
+    tolerance: ClassVar[Tolerance | None] = None  # None if there is no reference
+    bin_names: ClassVar[tuple[str, ...]] = ()
+    plot_scale: ClassVar[str] = "linear"
+
+    def compute(self, batch: "Batch") -> "Frames":
+        """The values (clips, frames, bins) of a batch. A vector is one frame."""
+        raise NotImplementedError
+
+    def reference(self, y: Array, **librosa_options: Any) -> Array:
+        """librosa's value for one clip: (frames, bins), or a vector. It is never stored."""
+        raise NotImplementedError
+
+    def close_tunings(self, y: Array) -> Iterable[float] | None:
+        """For a feature that estimates a tuning: those that rounding could make librosa choose."""
+        return None
+
+    def check(self) -> None:
+        """Raise ValueError if the parameters do not fit together. The message starts with the one to change."""
+
+    def cost(self, samples: int) -> int:
+        """How many values a clip of this length takes while it is computed. Batches and limits go by this."""
+        return 2 * samples
+
+    @property
+    def rate_needed(self) -> float:
+        """The sample rate must be higher than this."""
+        return 0
+
+    @property
+    def warning(self) -> str | None:
+        """What is unwise about the parameters, and the remedy."""
+        return None
+
+    @property
+    def frame_seconds(self) -> float | None:
+        return None
+
+    @property
+    def bands(self) -> Bands | None:
+        return None
+
+    @property
+    def parts(self) -> dict[str, tuple["Feature", slice]]:
+        """For a vector made of other features' time means: each by name, with its place in the vector."""
+        return {}

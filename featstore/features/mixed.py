@@ -1,0 +1,97 @@
+"""``mixed`` and ``mixed-hpss``: the time means of five features, as one vector."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from featstore.features.contrast import Contrast
+from featstore.features.feature import Array, Bands, Feature, limited
+from featstore.features.mel import Mel, Mfcc
+from featstore.features.stft import Spectral
+from featstore.features.tonal import Chroma, Tonnetz
+
+if TYPE_CHECKING:
+    from featstore.dsp.batch import Batch, Frames
+
+
+@dataclass(frozen=True)
+class Mixed(Spectral):
+    n_mels: int = limited(128, 1, 2048)
+    n_mfcc: int = limited(40, 1, 2048)
+    n_bands: int = limited(6, 1, 16)
+    vector = True
+    chroma: ClassVar[type[Chroma]] = Chroma
+    tonnetz: ClassVar[type[Tonnetz]] = Tonnetz
+
+    @cached_property
+    def parts(self) -> dict[str, tuple[Feature, slice]]:
+        stft = (self.sr, self.n_fft, self.hop_length)
+        parts = {
+            "mfcc": Mfcc(*stft, n_mels=self.n_mels, n_mfcc=self.n_mfcc),
+            "chroma": self.chroma(*stft),
+            "mel": Mel(*stft, n_mels=self.n_mels),
+            "contrast": Contrast(*stft, n_bands=self.n_bands),
+            "tonnetz": self.tonnetz(self.sr, self.hop_length),
+        }
+        places = pairwise(accumulate([0, self.n_mfcc, 12, self.n_mels, self.n_bands + 1, 6]))
+        return {name: (part, slice(*place)) for (name, part), place in zip(parts.items(), places, strict=True)}
+
+    def compute(self, batch: "Batch") -> "Frames":
+        from featstore.dsp.layout import Frames, join
+
+        means = [batch.values(part).mean() for part, _ in self.parts.values()]
+        return Frames(join(means)[:, None], None)
+
+    def reference(self, y: Array, **librosa_options: Any) -> Array:
+        return np.concatenate([part.reference(y).mean(0) for part, _ in self.parts.values()])
+
+    def check(self) -> None:
+        for part, _ in self.parts.values():
+            part.check()
+
+    def cost(self, samples: int) -> int:
+        return max(part.cost(samples) for part, _ in self.parts.values())
+
+    @property
+    def rate_needed(self) -> float:
+        return max(part.rate_needed for part, _ in self.parts.values())
+
+    @property
+    def warning(self) -> str | None:
+        return self.parts["mel"][0].warning
+
+    @property
+    def bands(self) -> Bands | None:
+        mel, place = self.parts["mel"]
+        return mel.bands and mel.bands._replace(bins=place)
+
+
+class _MagnitudeChroma(Chroma):
+    squared = False
+
+
+class _HarmonicTonnetz(Tonnetz):
+    def compute(self, batch: "Batch") -> "Frames":
+        return super().compute(batch.harmonic())
+
+    def reference(self, y: Array, **librosa_options: Any) -> Array:
+        from librosa.effects import harmonic
+
+        return super().reference(harmonic(y), **librosa_options)
+
+    def close_tunings(self, y: Array) -> Iterable[float]:
+        from librosa.effects import harmonic
+
+        return super().close_tunings(harmonic(y))
+
+
+class MixedHpss(Mixed):
+    """With the chroma of the magnitudes, and the tonnetz of the harmonic part."""
+
+    needs_phase = True
+    chroma = _MagnitudeChroma
+    tonnetz = _HarmonicTonnetz

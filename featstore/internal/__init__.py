@@ -1,0 +1,1 @@
+"""Plumbing that featstore and train share. None of it is public."""
