@@ -112,7 +112,7 @@ class Extractor:
         for path in map(Path, paths):
             found, broken = find_audio(path)
             named = {str(file): file for file in found}
-            lacking = dict.fromkeys(broken, "is not a whole zip archive")
+            lacking = dict(broken)
             if not found and not broken:
                 lacking[str(path)] = "holds no audio" if path.exists() else "does not exist"
             problems |= lacking

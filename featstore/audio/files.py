@@ -144,18 +144,18 @@ def _crc32(file: AudioFile) -> int:
     return checksum
 
 
-def find_audio(root: Path) -> tuple[list[AudioFile], list[str]]:
+def find_audio(root: Path) -> tuple[list[AudioFile], dict[str, str]]:
     """The audio in a folder, an archive or a single file, sorted by path; and the archives that cannot be read."""
     if root.is_dir():
         found = list(_walk(str(root), "", frozenset()))
     else:
         found = [loose_file(root.name, str(root))] if root.exists() else []
     loose = {file.path: file for file in found if not file.path.lower().endswith(".zip")}
-    files, broken = list(loose.values()), []
+    files, broken = list(loose.values()), {}
     for archive in found:
         if archive.path not in loose:
             try:
                 files += _members(archive, f"{archive.path}/" if root.is_dir() else "", loose)
             except (zipfile.BadZipFile, OSError):
-                broken.append(archive.location)
+                broken[archive.location] = "is not a whole zip archive"
     return sorted(files), broken

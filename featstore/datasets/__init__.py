@@ -34,7 +34,7 @@ class Dataset(NamedTuple):
     layout: str
     root: str  # absolute; for a manifest, the CSV
     machines: dict[str, list[Recording]]
-    broken: list[str]  # archives that were skipped
+    broken: dict[str, str]  # what was skipped, and why: a phrase that continues its name
 
 
 def root_or_default(root: str | os.PathLike[str] | None) -> Path:
@@ -98,11 +98,11 @@ def scan(root: Path, layout: str | None = None, machine: str | None = None) -> D
         base, recordings = absolute(root), manifest.read(root)
         if not recordings:
             raise FeatstoreError(f"{root} lists no recordings.")
-        name, broken = Path(base).parent.name, list[str]()
+        name, broken = Path(base).parent.name, dict[str, str]()
     else:
         base, (files, broken) = absolute(root), find_audio(root)
-        for archive in broken:
-            log.warning("Skipped %s: it is not a whole zip archive.", archive)
+        for location, reason in broken.items():
+            log.warning("Skipped %s: it %s.", location, reason)
         above = base.rpartition("/")[0] if root.is_file() and root.suffix.lower() != ".zip" else base
         layout, recordings = (layout, LAYOUTS[layout].scan(above, files)) if layout else _recognise(above, files)
         if not recordings:
