@@ -25,7 +25,7 @@ from featstore.internal.devices import resolve_device
 from featstore.internal.paths import check_local
 from featstore.service import limits, stores
 from featstore.service.cache import Cache, key
-from featstore.service.foundation import Service
+from featstore.service.app import Service
 from featstore.store.chunks import Rows
 from featstore.store.table import RECORD
 

@@ -18,7 +18,7 @@ from featstore.audio.decode import decode, decode_whole
 from featstore.audio.files import loose_file
 from featstore.compute.engine import Engine
 from featstore.features.recipes import make_recipe
-from featstore.service import foundation, limits
+from featstore.service import app, limits
 from featstore.service.batching import Batcher
 from featstore.service.cache import Cache, key
 from tests import servers
@@ -32,10 +32,10 @@ def held(monkeypatch):
     """A service in this process, whose one route answers once ``.go`` is set."""
     (port,), running = servers.free_ports(1), []
     service, go, entered = featstore.Service("held", "127.0.0.1", port), threading.Event(), threading.Semaphore(0)
-    monkeypatch.setattr(foundation, "gc", SimpleNamespace(freeze=lambda: None, set_threshold=lambda _: None))
-    monkeypatch.setattr(foundation, "keep_freed_memory", lambda: None)
-    run = foundation.uvicorn.Server.run
-    monkeypatch.setattr(foundation.uvicorn.Server, "run", lambda *given: (running.append(given[0]), run(*given)))
+    monkeypatch.setattr(app, "gc", SimpleNamespace(freeze=lambda: None, set_threshold=lambda _: None))
+    monkeypatch.setattr(app, "keep_freed_memory", lambda: None)
+    run = app.uvicorn.Server.run
+    monkeypatch.setattr(app.uvicorn.Server, "run", lambda *given: (running.append(given[0]), run(*given)))
 
     @service.post_audio("/length", "The number of samples")
     async def length(request: Request):

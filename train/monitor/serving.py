@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 import featstore
 from featstore import AudioError, Recipe, UsageError
-from featstore.service.foundation import Service
+from featstore.service.app import Service
 from train.detectors import Explanation
 from train.experiment.runfolder import Location
 from train.monitor.events import events_in
