@@ -78,9 +78,24 @@ def _own_stream(device: torch.device) -> Iterator[None]:
         _idle_streams(device).put(stream)
 
 
-def _no_autocast(cuda: bool) -> AbstractContextManager[object]:
-    kind = "cuda" if cuda else "cpu"
+def _selected(device: torch.device) -> AbstractContextManager[object]:
+    """Make a GPU the thread's current one. A new thread starts on GPU 0, and would open a context there."""
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
+def _no_autocast(kind: str) -> AbstractContextManager[object]:
     return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
+
+
+def _padded(clips: Sequence[NDArray[Any]], *, pinned: bool) -> Tensor:
+    """Clips, the longest first, as one zero-padded batch. If all are int16 they stay so, which halves the transfer."""
+    int16 = all(clip.dtype == np.int16 for clip in clips)
+    dtype = torch.int16 if int16 else torch.float32
+    samples = torch.empty(len(clips), len(clips[0]), dtype=dtype, device="cpu", pin_memory=pinned)
+    for row, clip in zip(samples.numpy(), clips, strict=True):
+        row[: len(clip)] = clip if int16 else as_float(clip)
+        row[len(clip) :] = 0
+    return samples
 
 
 def to_float(samples: Tensor) -> Tensor:
@@ -107,12 +122,14 @@ class Engine:
         self.frontend = frontend or ("nnaudio" if self._cuda else "fft")
         budget = _CPU_BATCH
         if self._cuda:
-            _idle_streams(device)  # made here, before the workers could each make their own
-            idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            memory = min((torch.cuda.mem_get_info(device)[0] + idle) * 2 // 3, _CUDA_MEMORY) // _CUDA_STREAMS
+            with _selected(device):
+                _idle_streams(device)  # made here, before the workers could each make their own
+                free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+            memory = min(free * 2 // 3, _CUDA_MEMORY) // _CUDA_STREAMS
             budget = memory // (_BYTES_PER_VALUE * (1 + any(recipe.feature.needs_phase for recipe in recipes)))
-        overlap = max(recipe.feature.cost(_LONG_CLIP) for recipe in recipes) / _LONG_CLIP
-        self.batch_samples = int(budget / max(overlap, 2))
+        values_per_sample = max(recipe.feature.cost(_LONG_CLIP) for recipe in recipes) / _LONG_CLIP
+        self.batch_samples = int(budget / max(values_per_sample, 2))
+        self._batch_clips = budget // max(recipe.feature.cost(1) for recipe in recipes)  # however short they are
 
     @property
     def workers(self) -> int:
@@ -140,22 +157,24 @@ class Engine:
             count = -(-count // shares) * shares
         shortest = 0.5 if self._cuda else 0.85  # of the batch's longest clip
         batches: list[list[int]] = []
-        longest = filled = share = 0
+        longest = filled = share = room = 0
         for position in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
             length = lengths[position]
-            fits = batches and length >= shortest * longest and (len(batches[-1]) + 1) * longest <= self.batch_samples
-            if fits and filled * count // total == share:
+            if room > 0 and length >= shortest * longest and filled * count // total == share:
                 batches[-1].append(position)
+                room -= 1
             else:
                 batches.append([position])
                 longest, share = length, filled * count // total
+                room = min(self.batch_samples // longest, self._batch_clips) - 1
             filled += length
         return batches
 
     def compute(self, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
         """Each recipe's values, on the device, for one zero-padded batch (clips, samples)."""
+        kind = self.device.type
         try:
-            with torch.inference_mode(), _no_autocast(self._cuda), full_precision():
+            with _selected(self.device), torch.inference_mode(), _no_autocast(kind), full_precision(kind):
                 ragged = lengths is not None and min(lengths) < samples.shape[1]
                 sizes = torch.tensor(lengths, device=self.device) if ragged else None
                 y = to_float(samples.to(self.device, non_blocking=self._cuda))
@@ -178,18 +197,12 @@ class Engine:
         """From mono clips on the host (int16 or float32) to each clip's (frames, bins) per recipe, on the host."""
         results: list[list[NDArray[np.float32]]] = [[] for _ in clips]
         for batch in self.batches([len(clip) for clip in clips]):
-            lengths = [len(clips[position]) for position in batch]
-            narrow = all(clips[position].dtype == np.int16 for position in batch)
-            dtype = torch.int16 if narrow else torch.float32
-            samples = torch.empty(len(batch), lengths[0], dtype=dtype, device="cpu", pin_memory=self._cuda)
-            for row, position in zip(samples.numpy(), batch, strict=True):
-                clip = clips[position]
-                row[: len(clip)] = clip if narrow else as_float(clip)
-                row[len(clip) :] = 0
-            with _own_stream(self.device) if self._cuda else nullcontext():
-                computed = [frames.to_host() for frames in self.compute(samples, lengths)]
-            for values, counts in computed:
-                sizes = [values.shape[1]] * len(batch) if counts is None else counts.tolist()
-                for position, rows, size in zip(batch, values.numpy(), sizes, strict=True):
-                    results[position].append(rows[:size])
+            members = [clips[position] for position in batch]
+            with _selected(self.device):
+                samples = _padded(members, pinned=self._cuda)
+                with _own_stream(self.device) if self._cuda else nullcontext():
+                    computed = [frames.to_host() for frames in self.compute(samples, list(map(len, members)))]
+            for frames in computed:
+                for position, values in zip(batch, frames.per_clip(), strict=True):
+                    results[position].append(values.numpy())
         return results

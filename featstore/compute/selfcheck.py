@@ -17,9 +17,9 @@ from featstore.errors import FeatstoreError
 log = logging.getLogger(__name__)
 
 
-def _probe(sr: int) -> NDArray[np.float32]:
+def _probe(sr: int, most_samples: int) -> NDArray[np.float32]:
     """A tone over quiet noise. Reduced precision shows in the quiet bands, where white noise alone would hide it."""
-    time = np.arange(3 * sr) / sr
+    time = np.arange(min(3 * sr, most_samples)) / sr
     noise = np.random.default_rng(0).standard_normal(len(time))
     return (0.3 * np.sin(2 * np.pi * min(447.3, sr / 5) * time) + 3e-4 * noise).astype(np.float32)
 
@@ -35,7 +35,7 @@ def check_once(engine: Engine) -> None:
     log.info("Checking the %s against librosa, once.", card)
     from featstore.features import reference
 
-    probe = _probe(engine.recipes[0].sr)
+    probe = _probe(engine.recipes[0].sr, max(engine.batch_samples, 4096))
     for recipe, values in zip(engine.recipes, engine([probe])[0], strict=True):
         for deviation in reference.compare(values, probe, recipe):
             if not deviation.ok:

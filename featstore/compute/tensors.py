@@ -20,35 +20,22 @@ from featstore.features.recipes import make_recipe, parameters_of
 from featstore.internal.devices import resolve_device
 
 Audio = NDArray[Any] | Tensor
-Device = str | torch.device | None
 _MOST_CHANNELS = 8
 _warn_once = lru_cache(maxsize=64)(logging.getLogger(__name__).warning)
 
 
 @overload
-def extract(
-    audio: Audio, sr: int, feature: str = ..., *, device: Device = ..., frontend: str | None = ..., **params: Any
-) -> Tensor: ...
+def extract(audio: Audio, sr: int, feature: str = ..., **options: Any) -> Tensor: ...
 @overload
-def extract(
-    audio: list[Any], sr: int, feature: str = ..., *, device: Device = ..., frontend: str | None = ..., **params: Any
-) -> list[Tensor]: ...
+def extract(audio: list[Any], sr: int, feature: str = ..., **options: Any) -> list[Tensor]: ...
 @overload
-def extract(
-    audio: Audio | list[Any],
-    sr: int,
-    feature: list[str] | tuple[str, ...],
-    *,
-    device: Device = ...,
-    frontend: str | None = ...,
-    **params: Any,
-) -> dict[str, Any]: ...
+def extract(audio: Any, sr: int, feature: list[str] | tuple[str, ...], **options: Any) -> dict[str, Any]: ...
 def extract(
     audio: Audio | list[Any],
     sr: int,
     feature: str | Sequence[str] = "mixed",
     *,
-    device: Device = None,
+    device: str | torch.device | None = None,
     frontend: str | None = None,
     **params: Any,
 ) -> Any:
@@ -85,7 +72,7 @@ def extract(
         if warning := recipe.feature.warning:
             _warn_once("%s: %s.", recipe.name, warning)
     listed = isinstance(audio, list | tuple)
-    clips = [_samples(clip, single=True) for clip in audio] if listed else [_samples(audio, single=False)]
+    clips = [_as_tensor(clip, single=True) for clip in audio] if listed else [_as_tensor(audio, single=False)]
     target = resolve_device(device) if device is not None else clips[0].device if clips else torch.device("cpu")
 
     results: dict[str, Any] = {}
@@ -98,7 +85,7 @@ def extract(
     return results[feature] if isinstance(feature, str) else {name: results[name] for name in names}
 
 
-def _samples(audio: Any, *, single: bool) -> Tensor:
+def _as_tensor(audio: Any, *, single: bool) -> Tensor:
     if isinstance(audio, np.ndarray) and audio.dtype.kind in "fi":
         shareable = audio.flags.carray and audio.dtype.isnative
         audio = torch.from_numpy(audio if shareable else np.array(audio, audio.dtype.newbyteorder("="), order="C"))
@@ -120,59 +107,60 @@ def _resample(audio: Tensor, sr: int, rate: int) -> Tensor:
     return torch.from_numpy(np.stack([resample(row, sr, rate) for row in rows])).view(*audio.shape[:-1], -1)
 
 
-def _checked(computed: list[Frames]) -> list[Frames]:
-    """NaN in the audio reaches the values, which are fewer to look through."""
+def _finite(computed: list[Frames]) -> list[Frames]:
+    """Raise if the audio was not finite. That shows in the values, which are fewer than the samples."""
     if not all(math.isfinite(frames.values.sum()) for frames in computed):
         raise AudioError("The audio holds NaN, infinite or absurdly large samples.")
     return computed
 
 
-def _each(engine: Engine, function: Callable[[list[int]], None], lengths: Sequence[int]) -> None:
+def _for_each_batch(engine: Engine, function: Callable[[list[int]], None], lengths: Sequence[int]) -> None:
+    """Call ``function`` with the positions of each batch's clips: on the workers, if the CPU has several batches."""
     # On CUDA the work stays on the caller's stream, in order with whatever made the audio.
     shares = engine.workers if engine.device.type == "cpu" and len(lengths) > 1 else 1
     batches = engine.batches(lengths, shares)
-    for _ in engine.map(function, batches) if min(shares, len(batches)) > 1 else map(function, batches):
-        pass
+    list(engine.map(function, batches) if min(shares, len(batches)) > 1 else map(function, batches))
+
+
+def _compute(engine: Engine, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
+    """One batch's values as contiguous copies, which autograd accepts because they are made outside inference mode."""
+    computed = _finite(engine.compute(samples, lengths))
+    return [Frames(values.clone(memory_format=torch.contiguous_format), counts) for values, counts in computed]
 
 
 def _new_output(count: int, like: Tensor) -> Tensor:
-    if like.device.type == "cpu":  # NumPy asks for huge pages, which spares a fault for every 4 KB written
+    if like.is_cpu:  # NumPy asks for huge pages, which spares a fault for every 4 KB written
         return torch.from_numpy(np.empty((count, *like.shape[1:]), np.float32))
     return like.new_empty(count, *like.shape[1:])
 
 
 def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
+    """For each recipe, one tensor with the values of equally long clips (..., samples)."""
     rows = audio.reshape(-1, audio.shape[-1])
-    if rows.shape[0] == 1:  # the call that latency matters for; clone() leaves inference mode behind
-        outputs = [
-            frames.values.clone(memory_format=torch.contiguous_format) for frames in _checked(engine.compute(rows))
-        ]
-    else:
-        outputs = _extract_rows(engine, rows)
-    return [
-        output.view(*audio.shape[:-1], *output.shape[1 + recipe.vector :])
-        for output, recipe in zip(outputs, engine.recipes, strict=True)
-    ]
-
-
-def _extract_rows(engine: Engine, rows: Tensor) -> list[Tensor]:
     outputs: list[Tensor] = []
     lock = threading.Lock()
 
     def fill(batch: list[int]) -> None:
         span = slice(batch[0], batch[-1] + 1)
-        computed = [frames.values for frames in _checked(engine.compute(rows[span]))]
+        computed = [frames.values for frames in _finite(engine.compute(rows[span]))]
         with lock, torch.inference_mode(False):
             if not outputs:
                 outputs.extend(_new_output(len(rows), values) for values in computed)
         for output, values in zip(outputs, computed, strict=True):
             output[span] = values
 
-    _each(engine, fill, [rows.shape[1]] * len(rows))
-    return outputs
+    if rows.shape[0] == 1:  # a single clip skips the batching, for latency
+        outputs = [frames.values for frames in _compute(engine, rows)]
+    else:
+        _for_each_batch(engine, fill, [rows.shape[1]] * len(rows))
+    return [
+        output.view(*audio.shape[:-1], *output.shape[1 + recipe.vector :])
+        for output, recipe in zip(outputs, engine.recipes, strict=True)
+    ]
 
 
 def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
+    """For each recipe, a list with the values of clips of any lengths."""
     outputs: list[dict[int, Tensor]] = [{} for _ in engine.recipes]
 
     def fill(batch: list[int]) -> None:
@@ -180,13 +168,10 @@ def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
         if len({(clip.dtype, clip.device) for clip in members}) > 1:
             members = [to_float(clip).to(engine.device) for clip in members]
         samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True)
-        computed = _checked(engine.compute(samples, [len(clip) for clip in members]))
-        for output, recipe, (values, counts) in zip(outputs, engine.recipes, computed, strict=True):
-            sizes = [values.shape[1]] * len(batch) if counts is None else counts.tolist()
-            for position, rows, size in zip(
-                batch, values.clone(memory_format=torch.contiguous_format), sizes, strict=True
-            ):
-                output[position] = rows[0] if recipe.vector else rows[:size]
+        computed = _compute(engine, samples, [len(clip) for clip in members])
+        for output, recipe, frames in zip(outputs, engine.recipes, computed, strict=True):
+            for position, values in zip(batch, frames.per_clip(), strict=True):
+                output[position] = values[0] if recipe.vector else values
 
-    _each(engine, fill, [len(clip) for clip in clips])
+    _for_each_batch(engine, fill, [len(clip) for clip in clips])
     return [[output[position] for position in range(len(clips))] for output in outputs]

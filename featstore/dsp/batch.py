@@ -17,13 +17,13 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def _shared(method: Callable[Concatenate["Batch", _P], _R]) -> Callable[Concatenate["Batch", _P], _R]:
+def _once_per_batch(method: Callable[Concatenate["Batch", _P], _R]) -> Callable[Concatenate["Batch", _P], _R]:
     @wraps(method)
     def once(self: "Batch", /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         key = (method, *args, *kwargs.items())
-        if key not in self._done:
-            self._done[key] = method(self, *args, **kwargs)
-        return self._done[key]
+        if key not in self._results:
+            self._results[key] = method(self, *args, **kwargs)
+        return self._results[key]
 
     return once
 
@@ -35,12 +35,13 @@ class Computable(Protocol):
 class Batch:
     """Clips ``y`` (clips, samples) at the rate ``sr``. Spectra come as lists of blocks of time, which fit a cache.
 
-    With ``keep_phase``, the complex STFT is kept for ``harmonic``. Nothing that a method returns may be changed.
+    With ``keep_phase``, the complex STFT is kept for ``harmonic``. Features share what the methods return, so
+    they must not change it in place.
     """
 
     def __init__(self, y: Tensor, lengths: Tensor | None, sr: int, frontend: Frontend, *, keep_phase: bool = False):
         self.y, self.lengths, self.sr, self.frontend, self._keep_phase = y, lengths, sr, frontend, keep_phase
-        self._done: dict[tuple[Any, ...], Any] = {}
+        self._results: dict[tuple[Any, ...], Any] = {}
 
     def with_audio(self, y: Tensor, lengths: Tensor | None) -> "Batch":
         return Batch(y, lengths, self.sr, self.frontend)
@@ -51,19 +52,19 @@ class Batch:
     def joined(self, blocks: list[Tensor], hop_length: int) -> Frames:
         return Frames(join(blocks), self.frame_counts(hop_length))
 
-    @_shared
+    @_once_per_batch
     def values(self, feature: Computable) -> Frames:
         return feature.compute(self)
 
-    @_shared
+    @_once_per_batch
     def frames(self, n_fft: int, hop_length: int, reflect: bool = False) -> list[Tensor]:
         return spectrum.centred_frames(self.y, self.lengths, n_fft, hop_length, reflect=reflect)
 
-    @_shared
+    @_once_per_batch
     def _complex(self) -> list[Tensor]:
         return [self.frontend.transform(block) for block in self.frames(harmonic.N_FFT, harmonic.HOP_LENGTH)]
 
-    @_shared
+    @_once_per_batch
     def power(self, n_fft: int, hop_length: int) -> list[Tensor]:
         """The power spectrum, zero beyond each clip's end."""
         if self._keep_phase and (n_fft, hop_length) == (harmonic.N_FFT, harmonic.HOP_LENGTH):
@@ -76,17 +77,17 @@ class Batch:
                 counts = counts - block.shape[1]
         return power
 
-    @_shared
+    @_once_per_batch
     def magnitude(self, n_fft: int, hop_length: int) -> list[Tensor]:
         return [block.sqrt() for block in self.power(n_fft, hop_length)]
 
-    @_shared
+    @_once_per_batch
     def mel(self, hop_length: int, scale: MelScale) -> Frames:
         return self.joined(
             [self.frontend.mel(block, scale) for block in self.power(scale.n_fft, hop_length)], hop_length
         )
 
-    @_shared
+    @_once_per_batch
     def _peaks(self, n_fft: int, hop_length: int) -> tuning.Peaks:
         return tuning.find_peaks(self.power(n_fft, hop_length), self.sr / n_fft)
 

@@ -5,7 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import join, table
+from featstore.dsp.layout import join
+from featstore.dsp.tables import table
 from featstore.dsp.tuning import TUNINGS
 
 _TINY = torch.finfo(torch.float32).tiny
@@ -16,13 +17,15 @@ def _filters(sr: int, n_fft: int) -> NDArray[np.float32]:
     semitones = 12 * np.log2(np.arange(1, n_fft // 2 + 2) * (sr / n_fft) / 27.5)  # above A0
     semitones = np.concatenate([[semitones[0] - 18], semitones])  # 0 Hz counts as 1.5 octaves below the next bin
     widths = np.diff(semitones).clip(min=1).astype(np.float32)
-    pitch = semitones[:-1] - TUNINGS[:, None, None]
     classes = np.arange(3, 15, dtype=np.float32)[:, None]  # C lies 3 semitones above A
-    distance = (pitch % 12).astype(np.float32) - classes
-    distance -= 12 * np.round(distance / 12)
-    bumps = np.exp(-2 * np.minimum((distance / widths) ** 2, 20))  # cut off at 4e-18: denormals are slow
-    bumps /= np.linalg.norm(bumps, axis=1, keepdims=True)
-    return bumps * np.exp(-0.5 * ((pitch / 12 - 5) / 2) ** 2).astype(np.float32)
+    banks = np.empty((len(TUNINGS), 12, len(widths)), np.float32)
+    for bank, tuning in zip(banks, TUNINGS, strict=True):
+        pitch = semitones[:-1] - tuning
+        distance = (pitch % 12).astype(np.float32) - classes
+        distance -= 12 * np.round(distance / 12)
+        bumps = np.exp(-2 * np.minimum((distance / widths) ** 2, 20))  # cut off at 4e-18: denormals are slow
+        bank[:] = bumps / np.linalg.norm(bumps, axis=0) * np.exp(-0.5 * ((pitch / 12 - 5) / 2) ** 2).astype(np.float32)
+    return banks
 
 
 def _divide(x: Tensor, size: Tensor) -> Tensor:

@@ -3,7 +3,6 @@
 The rate is halved for each octave, so one filter bank per tuning serves all seven.
 """
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +13,7 @@ from torch import Tensor
 from featstore.dsp.decimate import decimate
 from featstore.dsp.layout import Frames, frame_blocks, join, lengths_of
 from featstore.dsp.spectrum import frame_counts
+from featstore.dsp.tables import cached
 from featstore.dsp.tuning import TUNINGS
 
 BINS_PER_OCTAVE = 36
@@ -52,7 +52,6 @@ def _filter_spectra(cycles_per_sample: NDArray[np.float64], n_fft: int) -> NDArr
     return spectra * (gain * (magnitude >= np.take_along_axis(ranked, dropped, 1)))
 
 
-@lru_cache(maxsize=8)
 def _plans(device: torch.device, sr: int, hop_length: int) -> list[_Plan]:
     """Usually one plan. At a few rates, such as 40,960 Hz, the sizes that librosa picks depend on the tuning."""
     cutoff = _TOP_OCTAVE_HZ[:, -1] * (1 + _HANN_BANDWIDTH / (2 * _Q))
@@ -62,7 +61,8 @@ def _plans(device: torch.device, sr: int, hop_length: int) -> list[_Plan]:
     plans = []
     for factor, n_fft in sorted(set(zip(factors.tolist(), sizes.tolist(), strict=True))):
         serves = (factors == factor) & (sizes == n_fft)
-        spectra = np.stack([_filter_spectra(hz * factor / sr, n_fft) for hz in _TOP_OCTAVE_HZ])
+        stop = int(2 * cutoff.max() * factor / sr * n_fft)  # no filter reaches an octave above the highest
+        spectra = np.stack([_filter_spectra(hz * factor / sr, n_fft)[:, :stop].copy() for hz in _TOP_OCTAVE_HZ])
         used = np.flatnonzero(spectra[serves].any((0, 1)))
         weights = spectra[..., used[0] : used[-1] + 1].mT
         parts = np.concatenate([weights.real, weights.imag, -weights.imag, weights.real], 2)
@@ -93,7 +93,7 @@ def _fold(y: Tensor, lengths: Tensor | None, hop_length: int, tuning: Tensor, pl
 
 def folded_octaves(y: Tensor, lengths: Tensor | None, sr: int, hop_length: int, tuning: Tensor) -> Frames:
     """The magnitudes summed over octaves, up to a constant factor: (clips, frames, 36)."""
-    first, *others = _plans(y.device, sr, hop_length)
+    first, *others = cached(y.device, _plans, sr, hop_length)
     folded = _fold(y, lengths, hop_length, tuning, first)
     for plan in others:
         other = _fold(y, lengths, hop_length, tuning, plan)

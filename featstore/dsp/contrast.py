@@ -9,9 +9,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featstore.dsp import order
-from featstore.dsp.layout import Frames, join, table
+from featstore.dsp.layout import Frames, join
 from featstore.dsp.mel import decibels
 from featstore.dsp.spectrum import power_
+from featstore.dsp.tables import table
 
 Bands = list[tuple[int, int, int]]
 _RESOLVED = 3e-6  # of the peak magnitude

@@ -6,7 +6,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import fill_padding, frame_blocks, join, table
+from featstore.dsp.layout import fill_padding, frame_blocks, join
+from featstore.dsp.tables import table
 
 # Both in output samples. soxr's impulse response has died away after 104.
 _BLOCK = 2048

@@ -1,19 +1,18 @@
 """The two ways to get an STFT and a mel spectrum: torch's FFT, or nnAudio's convolution."""
 
-import threading
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from featstore.dsp import mel, spectrum
 from featstore.dsp.melscale import MelScale
+from featstore.dsp.tables import cached
 
-_QUIET = threading.Lock()  # the warning filters are global
+# nnAudio's kernels grow with the square of n_fft: 64 MiB at this size, 16 GiB at 65,536. Larger sizes use the FFT.
+NNAUDIO_MAX_N_FFT = 4096
 
 
 class Frontend(NamedTuple):
@@ -24,36 +23,32 @@ class Frontend(NamedTuple):
         return spectrum.power_(self.transform(frames))
 
 
-@contextmanager
-def _nnaudio() -> Iterator[Any]:
-    with _QUIET, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # it asks to be cited on import, and remarks on empty mel filters
-        from nnAudio import features  # takes seconds
-
-        yield features
-
-
-@lru_cache(maxsize=8)
 def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.Module:
-    with _nnaudio() as features:
-        return features.STFT(n_fft, hop_length=hop_length, center=False, verbose=False).to(device)
+    with warnings.catch_warnings(action="ignore"):  # it asks to be cited
+        from nnAudio.features import STFT  # takes seconds
+
+        return STFT(n_fft, hop_length=hop_length, center=False, verbose=False).to(device)
 
 
-@lru_cache(maxsize=8)
 def _mel_basis(device: torch.device, scale: MelScale) -> Tensor:
-    with _nnaudio() as features:
-        return torch.from_numpy(features.mel.get_mel(*scale)).T.to(device)
+    with warnings.catch_warnings(action="ignore"):  # about empty filters, of which we warn ourselves
+        from nnAudio.features.mel import get_mel
+
+        return torch.from_numpy(get_mel(*scale)).T.to(device)
 
 
 def _nnaudio_transform(frames: Tensor) -> Tensor:
     n_clips, n_frames, n_fft = frames.shape
+    if n_fft > NNAUDIO_MAX_N_FFT:
+        return spectrum.fourier(frames)
     hop_length = frames.stride(1)
     audio = frames.as_strided((n_clips, (n_frames - 1) * hop_length + n_fft), (frames.stride(0), 1))
-    return torch.view_as_complex(_stft_layer(frames.device, n_fft, hop_length)(audio).transpose(1, 2).contiguous())
+    layer = cached(frames.device, _stft_layer, n_fft, hop_length)
+    return torch.view_as_complex(layer(audio).transpose(1, 2).contiguous())
 
 
 def _nnaudio_mel(power: Tensor, scale: MelScale) -> Tensor:
-    return power @ _mel_basis(power.device, scale)
+    return mel.mel(power, scale) if scale.n_fft > NNAUDIO_MAX_N_FFT else power @ cached(power.device, _mel_basis, scale)
 
 
 FRONTENDS = {"fft": Frontend(spectrum.fourier, mel.mel), "nnaudio": Frontend(_nnaudio_transform, _nnaudio_mel)}

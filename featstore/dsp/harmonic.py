@@ -4,8 +4,9 @@ import torch
 from torch import Tensor
 
 from featstore.dsp import median
-from featstore.dsp.layout import block_frames, fill_padding, lengths_of, table, take_frames
+from featstore.dsp.layout import block_frames, fill_padding, lengths_of, take_frames
 from featstore.dsp.spectrum import frame_counts, hann
+from featstore.dsp.tables import table
 
 N_FFT, HOP_LENGTH = 2048, 512
 _OVERLAP = N_FFT // HOP_LENGTH
@@ -15,12 +16,13 @@ _TINY = torch.finfo(torch.float32).tiny
 def _mask(power: Tensor, counts: Tensor | None, first: int, count: int) -> Tensor:
     """The harmonic share of ``count`` frames from ``first``. The median of squares is the square of the median."""
     n_bins = power.shape[2]
-    steady = median.sliding_median(take_frames(power, median.reach(first, count, lengths_of(power, counts))))[:, :count]
+    frames = median.reach(first, count, lengths_of(power, counts))
+    along_time = median.sliding_median(take_frames(power, frames))[:, :count]
     bins = median.reach(0, n_bins, torch.full((), n_bins, device=power.device))
     across = power[:, first : first + count].flatten(0, 1).T.contiguous().index_select(0, bins)
-    sudden = median.sliding_median(across[None])[0, :n_bins].T.contiguous().view_as(steady)
-    steady += _TINY  # where both are zero, each gets half
-    return steady.div_(sudden.add_(_TINY).add_(steady))
+    along_frequency = median.sliding_median(across[None])[0, :n_bins].T.contiguous().view_as(along_time)
+    along_time += _TINY  # where both are zero, each gets half
+    return along_time.div_(along_frequency.add_(_TINY).add_(along_time))
 
 
 def _overlap_add(out: Tensor, frames: Tensor, first: int) -> None:

@@ -1,11 +1,9 @@
-"""How batches lie in memory: padding masks, cache-sized blocks, and constant tables."""
+"""How batches lie in memory: padding masks, and blocks of frames that fit a processor's cache."""
 
-from collections.abc import Callable, Hashable, Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 CPU_BLOCK = 7 << 17  # values that one step works on: a few such arrays stay in a core's cache
@@ -27,6 +25,11 @@ class Frames(NamedTuple):
         if self.counts is None:
             return self.values.mean(1)
         return self.filled(0).sum(1) / self.counts[:, None]
+
+    def per_clip(self) -> list[Tensor]:
+        """Each clip's own (frames, bins), without the padding."""
+        counts = [self.values.shape[1]] * len(self.values) if self.counts is None else self.counts.tolist()
+        return [self.values[clip, :count] for clip, count in enumerate(counts)]
 
     def to_host(self) -> "Frames":
         """A copy on the CPU, valid once the current stream has finished."""
@@ -87,10 +90,3 @@ def frame_blocks(signal: Sequence[Tensor], width: int, step: int, count: int) ->
 def join(parts: list[Tensor], dim: int = 1) -> Tensor:
     """Blocks put together again."""
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim)
-
-
-@lru_cache(maxsize=64)
-def table(device: torch.device, make: Callable[..., NDArray[Any]], *args: Hashable) -> Tensor:
-    """``make(*args)`` in single precision on ``device``, computed once."""
-    values = torch.from_numpy(make(*args))
-    return values.to(device, torch.complex64 if values.is_complex() else torch.float32).contiguous()

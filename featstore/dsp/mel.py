@@ -1,33 +1,26 @@
 """Mel filters (Slaney's scale and area normalisation), decibels and cepstra."""
 
-from functools import lru_cache
-
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import Frames, table
+from featstore.dsp.layout import Frames
 from featstore.dsp.melscale import MelScale
+from featstore.dsp.tables import cached, table
 
 _FEW_FRAMES = 100
 
 
-def _filters(scale: MelScale) -> NDArray[np.float64]:
-    corners = scale.corners()
-    left, centre, right = corners[:-2], corners[1:-1], corners[2:]
-    hz = np.fft.rfftfreq(scale.n_fft, 1 / scale.sr)[:, None]
-    triangles = np.minimum((hz - left) / (centre - left), (right - hz) / (right - centre))
-    return triangles.clip(min=0) * 2 / (right - left)
-
-
-@lru_cache(maxsize=32)
 def _bands(device: torch.device, scale: MelScale, size: int) -> list[tuple[slice, Tensor]]:
     """The filter matrix without its zeros: for each run of ``size`` filters, its bins and its weights."""
-    filters = _filters(scale)
+    hz, all_corners = np.fft.rfftfreq(scale.n_fft, 1 / scale.sr)[:, None], scale.corners()
     bands = []
     for first in range(0, scale.n_mels, size):
-        band = filters[:, first : first + size]
+        corners = all_corners[first : first + size + 2]
+        left, centre, right = corners[:-2], corners[1:-1], corners[2:]
+        triangles = np.minimum((hz - left) / (centre - left), (right - hz) / (right - centre))
+        band = triangles.clip(min=0) * 2 / (right - left)
         used = np.flatnonzero(band.any(1))
         low, high = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 1)
         bands.append((slice(low, high), torch.from_numpy(band[low:high].astype(np.float32)).to(device)))
@@ -38,7 +31,7 @@ def mel(power: Tensor, scale: MelScale) -> Tensor:
     """(clips, frames, bins) to (clips, frames, n_mels)."""
     rows = power.flatten(0, 1)
     # Narrower bands skip more zeros; wider ones make fewer calls.
-    bands = _bands(power.device, scale, 48 if rows.shape[0] < _FEW_FRAMES else 16)
+    bands = cached(power.device, _bands, scale, 48 if rows.shape[0] < _FEW_FRAMES else 16)
     return torch.cat([rows[:, bins].mm(weights) for bins, weights in bands], 1).view(*power.shape[:2], -1)
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 def sort(x: Tensor) -> Tensor:
     """Non-negative ``x`` sorted along its last axis."""
-    if x.device.type != "cpu":
+    if not x.is_cpu:
         return x.sort().values
     # Non-negative floats order like their bit patterns, and integers sort faster.
     bits = x.view(torch.int32) if x.dtype == torch.float32 else x
@@ -19,6 +19,6 @@ def sort(x: Tensor) -> Tensor:
 
 def where_greater(a: Tensor, b: Tensor) -> Tensor:
     """The flat indices, ascending, at which ``a > b``."""
-    if a.device.type != "cpu":
+    if not a.is_cpu:
         return (a > b).flatten().nonzero()[:, 0]
     return torch.from_numpy(np.flatnonzero(a.numpy() > b.numpy()))

@@ -5,7 +5,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import frame_blocks, lengths_of, table
+from featstore.dsp.layout import frame_blocks, lengths_of
+from featstore.dsp.tables import table
 
 
 def hann(n: int) -> NDArray[np.float64]:

@@ -42,7 +42,7 @@ class Mel(Spectral):
             raise ValueError(f"fmin is {self.fmin:g}, but must lie below fmax ({self.fmax:g})")
 
     def cost(self, samples: int) -> int:
-        return samples * max(self.n_fft, 2 * self.n_mels) // self.hop_length
+        return (samples // self.hop_length + 1) * max(self.n_fft, 2 * self.n_mels)
 
     @property
     def rate_needed(self) -> float:

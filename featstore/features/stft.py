@@ -26,7 +26,7 @@ class Spectral(Feature):
             raise ValueError(f"hop_length is {self.hop_length}, but must be at least n_fft / {_MOST_OVERLAP}")
 
     def cost(self, samples: int) -> int:
-        return samples * self.n_fft // self.hop_length
+        return (samples // self.hop_length + 1) * self.n_fft
 
     @property
     def frame_seconds(self) -> float:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from featstore.dsp.batch import Batch, Frames
 
 _TUNING_FFT, _TUNING_HOP = 2048, 512  # librosa estimates the tuning for tonnetz from this STFT, whatever the hop
+_BANK_VALUES = 1 << 15  # about as many as in the constant-Q filters that each clip gets for its own tuning
 
 
 def _close_tunings(bins_per_octave: int, **piptrack_options: Any) -> Iterable[float]:
@@ -52,6 +53,9 @@ class Chroma(Spectral):
     def close_tunings(self, y: Array) -> Iterable[float]:
         return _close_tunings(12, S=self._spectrogram(y), sr=self.sr)
 
+    def cost(self, samples: int) -> int:
+        return max(super().cost(samples), 6 * self.n_fft)  # each clip gets the 12 filters of its own tuning
+
 
 @dataclass(frozen=True)
 class Tonnetz(Feature):
@@ -81,7 +85,7 @@ class Tonnetz(Feature):
             raise ValueError(f"hop_length is {self.hop_length}, but tonnetz needs a multiple of 64")
 
     def cost(self, samples: int) -> int:
-        return samples * _TUNING_FFT // min(self.hop_length, _TUNING_HOP)
+        return max(samples * _TUNING_FFT // min(self.hop_length, _TUNING_HOP), _BANK_VALUES)
 
     @property
     def frame_seconds(self) -> float:

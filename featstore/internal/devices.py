@@ -3,9 +3,10 @@
 import logging
 import re
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from featstore.errors import FeatstoreError, UsageError
 from featstore.internal.memory import recycle_small_blocks
@@ -14,6 +15,9 @@ if TYPE_CHECKING:
     import torch
 
 log = logging.getLogger(__name__)
+_precision_lock = threading.Lock()
+_precision_users: Counter[str] = Counter()
+_saved_precision: dict[str, dict[str, str]] = {}
 
 
 def check_device_name(name: str) -> None:
@@ -66,35 +70,47 @@ def resolve_device(name: "str | torch.device" = "auto") -> "torch.device":
     return torch.device("cpu")
 
 
-class _FullPrecision:
-    """torch's precision switches are global, so the first thread in sets them and the last one out restores them."""
+def _force_ieee(backend: str) -> dict[str, str]:
+    """Set a backend's products and convolutions to full precision, and return the settings that undo it.
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._users = 0
-        self._saved: list[tuple[Any, str]] = []
+    A switch that is unset reads as its parent does, and writing that value back would stop it from following the
+    parent. So each switch is read while its parent cannot show through.
+    """
+    import torch
 
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        import torch
-
-        backends: Any = torch.backends
-        with self._lock:
-            if not self._users:
-                switches = (backends.cuda.matmul, backends.cudnn.conv, backends.mkldnn.matmul, backends.mkldnn.conv)
-                self._saved = [(s, mode) for s in switches if (mode := s.fp32_precision) not in ("ieee", "none")]
-                for switch, _ in self._saved:
-                    switch.fp32_precision = "ieee"
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    for switch, mode in self._saved:
-                        switch.fp32_precision = mode
+    read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
+    if {read(backend, "matmul"), read(backend, "conv")} <= {"ieee", "none"}:
+        return {}
+    root = read("generic", "all")
+    write("generic", "all", "none")
+    saved = {"all": read(backend, "all")}
+    write("generic", "all", root)
+    write(backend, "all", "ieee")
+    for operation in ("matmul", "conv"):
+        if (mode := read(backend, operation)) != "ieee":
+            saved[operation] = mode
+            write(backend, operation, "ieee")
+    return saved
 
 
-# TF32, the default for convolutions from Ampere on, puts quiet bands beside a tone several dB out.
-full_precision = _FullPrecision()
+@contextmanager
+def full_precision(device_type: str = "cuda") -> Iterator[None]:
+    """Turn off TF32 and bfloat16 arithmetic on one type of device. TF32 puts quiet bands beside a tone several dB out.
+
+    torch's switches are global, so the first thread to enter sets them, and the last one to leave restores them.
+    """
+    import torch
+
+    backend = "cuda" if device_type == "cuda" else "mkldnn"
+    with _precision_lock:
+        if not _precision_users[backend]:
+            _saved_precision[backend] = _force_ieee(backend)
+        _precision_users[backend] += 1
+    try:
+        yield
+    finally:
+        with _precision_lock:
+            _precision_users[backend] -= 1
+            if not _precision_users[backend]:
+                for operation, mode in _saved_precision.pop(backend).items():
+                    torch._C._set_fp32_precision_setter(backend, operation, mode)

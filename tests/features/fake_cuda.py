@@ -20,6 +20,7 @@ def where_greater(a, b, search=order.where_greater):
 
 
 order.where_greater = where_greater
+torch.cuda.current_stream = torch.Tensor.record_stream = lambda *_: None  # streams need a driver
 shapes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=True)
 with FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes):
     for frontend, sr, ragged in (("fft", 16_000, False), ("nnaudio", 48_000, True)):

@@ -1,4 +1,5 @@
 import numpy as np
+import torch
 
 from featstore import extract
 from featstore.audio.convert import resample
@@ -34,6 +35,10 @@ def deviations(y, sr, names=tuple(FEATURES), *, device="cpu", frontend="fft", **
         for deviation in reference.compare(ours.cpu().numpy(), resample(y, sr, recipe.sr), recipe):
             found[name, deviation.part] = deviation
     return found
+
+
+def assert_equal_to_rounding(found, expected):
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5 * max(float(expected.abs().max()), 1))
 
 
 def assert_within_tolerance(found):

@@ -11,17 +11,20 @@ from featstore.compute import engine
 from featstore.compute.selfcheck import check_once
 from featstore.features import FEATURES
 from featstore.features.recipes import make_recipe
-from featstore.internal.devices import full_precision, has_code_for, resolve_device
+from featstore.internal.devices import has_code_for, resolve_device
 from tests.features.signals import FRONTENDS, RATES
 from tests.support import SR, sound, write, write_many
 
 PYPI = ["sm_75", "sm_80", "sm_86", "sm_90", "sm_100", "sm_120", "compute_120"]
 
 
+def run_module(name):
+    return subprocess.run([sys.executable, "-m", name], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+
+
 @pytest.mark.skipif(not torch.version.cuda, reason="fake CUDA tensors need a CUDA build of torch")
 def test_the_tensor_code_runs_on_fake_cuda_tensors():
-    root = Path(__file__).parents[2]
-    ran = subprocess.run([sys.executable, "-m", "tests.features.fake_cuda"], cwd=root, capture_output=True, text=True)
+    ran = run_module("tests.features.fake_cuda")
     assert ran.stdout.splitlines() == [f"{name} cuda torch.float32 3" for name in FEATURES] * 2, ran.stderr
 
 
@@ -45,17 +48,22 @@ def test_a_card_without_code_is_named(monkeypatch, caplog):
     assert "cu126" in caplog.text
 
 
-def test_tf32_is_off_during_extraction_only():
-    switches = (torch.backends.cuda.matmul, torch.backends.cudnn.conv)
-    before, switches[0].fp32_precision = switches[0].fp32_precision, "tf32"
-    try:
-        with full_precision():
-            with full_precision():
-                pass
-            assert [switch.fp32_precision for switch in switches] == ["ieee", "ieee"]
-        assert [switch.fp32_precision for switch in switches] == ["tf32", "tf32"]
-    finally:
-        switches[0].fp32_precision = before
+def test_precision_settings_read_and_inherit_as_before():
+    ran = run_module("tests.features.precision_switches")
+    assert ran.stdout == "restored\n", ran.stderr
+
+
+def test_an_extraction_on_the_cpu_sets_only_the_cpus_precision(monkeypatch, request):
+    seen, analyse = [], engine.analyse
+    switches = (torch.backends.mkldnn.matmul, torch.backends.cudnn.conv)
+    request.addfinalizer(lambda: setattr(switches[0], "fp32_precision", "none"))
+    switches[0].fp32_precision = "bf16"
+    monkeypatch.setattr(
+        engine, "analyse", lambda *args: seen.extend(s.fp32_precision for s in switches) or analyse(*args)
+    )
+    featstore.extract(sound(0), SR, "logmel")
+    assert seen == ["ieee", "tf32"]
+    assert [switch.fp32_precision for switch in switches] == ["bf16", "tf32"]
 
 
 @pytest.mark.parametrize("frontend", FRONTENDS)
@@ -90,6 +98,20 @@ def test_a_cuda_build_verifies(frontend):
     write("pump/long.wav", sound(0, 75))
     assert featstore.build("pump", features=list(FEATURES), device="cuda", frontend=frontend).extracted == 48
     assert featstore.verify("pump.zarr").ok
+
+
+@pytest.mark.gpu
+def test_work_on_the_second_gpu_opens_no_context_on_the_first():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("needs two CUDA devices")
+    write_many("pump", 8)
+    script = (
+        "import featstore, torch; featstore.build('pump', device='cuda:1'); "
+        "featstore.extract(torch.ones(2, 9000, device='cuda:1'), 16000); "
+        "print([torch._C._cuda_hasPrimaryContext(index) for index in (0, 1)])"
+    )
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert ran.stdout == "[False, True]\n", ran.stderr
 
 
 @pytest.mark.gpu
