@@ -9,14 +9,10 @@ from featstore import AudioError, FeatstoreError, UsageError, extract
 from featstore.compute import engine
 from featstore.dsp import median, spectrum
 from featstore.features import FEATURES
-from tests.features.signals import FRONTENDS, signal
+from tests.features.signals import FRONTENDS, assert_equal_to_rounding, signal
 from tests.support import SR, sound
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-
-
-def assert_equal_to_rounding(found, expected):
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=2e-5 * max(float(expected.abs().max()), 1))
 
 
 @pytest.mark.parametrize("device", DEVICES)
