@@ -23,8 +23,8 @@ class Bucket:
         self._moved: list[str] = []
         self._moving = threading.Lock()
 
-    def _own(self, key: str) -> str:
-        """The key of an object that is about to change."""
+    def _key_to_change(self, key: str) -> str:
+        """The full key of an object that is about to change. Raises if the lease has been lost."""
         if self._lease:
             self._lease.check()
         return self._prefix + key
@@ -34,15 +34,15 @@ class Bucket:
 
     def write(self, key: str, data: bytes | memoryview) -> None:
         if key != RECORD:
-            self._objects.write(self._own(key), data)
-        elif version := self._objects.swap(self._own(key), data, self._record):
+            self._objects.write(self._key_to_change(key), data)
+        elif version := self._objects.swap(self._key_to_change(key), data, self._record):
             self._record = version
         else:
             raise OSError("something else has changed its record during this build")
 
     def move(self, source: str, target: str) -> None:
-        """The sources are deleted many at a time, and the last of them with whatever else a build leaves."""
-        self._objects.copy(self._prefix + source, self._own(target))
+        """Copy now, and delete the sources in batches. The build's final clean-up deletes the last batch."""
+        self._objects.copy(self._prefix + source, self._key_to_change(target))
         with self._moving:
             self._moved.append(source)
             moved, self._moved = (self._moved, []) if len(self._moved) >= DELETIONS else ([], self._moved)
@@ -52,10 +52,10 @@ class Bucket:
         if key == RECORD:
             self.write(key, self.read(key))
         elif version := self._objects.version(self._prefix + key):
-            self._objects.swap(self._own(key), self.read(key), version)
+            self._objects.swap(self._key_to_change(key), self.read(key), version)
 
     def remove(self, keys: Iterable[str]) -> None:
-        self._objects.delete([self._own(key) for key in keys])
+        self._objects.delete([self._key_to_change(key) for key in keys])
 
     def files(self) -> dict[str, float]:
         return dict(self._objects.listing(self._prefix))

@@ -1,4 +1,8 @@
-"""A store in a folder. Every file is synced and then renamed into place."""
+"""A store in a folder. Every file is synced and then renamed into place.
+
+A rename is durable only once its folder is synced. Each changed folder is synced once, just before the commit record
+is written, so that after a power cut the record never refers to a chunk that is not there.
+"""
 
 import os
 import shutil
@@ -7,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from featstore.internal.parallel import cores
-from featstore.internal.paths import write_atomically
+from featstore.internal.paths import make_folder, sync_folder, write_atomically
 from featstore.store.table import RECORD
 
 
@@ -26,17 +30,22 @@ class Folder:
     def __init__(self, path: Path):
         self.location, self._path = str(path), path.absolute()
         self.threads = max(cores(), 4)  # mostly waiting for the disk
+        self._unsynced: set[Path] = set()  # folders, relative to the store
 
     def read(self, key: str) -> bytes:
         return (self._path / key).read_bytes()
 
     def write(self, key: str, data: bytes | memoryview) -> None:
+        while key == RECORD and self._unsynced:
+            sync_folder(self._path / self._unsynced.pop())
         path = self._path / key
         path.parent.mkdir(exist_ok=True)
-        write_atomically(path, data)
+        write_atomically(path, data, sync_parent=key == RECORD)
+        self._unsynced.update(Path(key).parents)
 
     def move(self, source: str, target: str) -> None:
         (self._path / source).replace(self._path / target)
+        self._unsynced.update(Path(target).parents)
 
     def touch(self, key: str) -> None:
         os.utime(self._path / key)
@@ -63,14 +72,16 @@ class Folder:
         if self._path.exists():
             (draft / RECORD).replace(self._path / RECORD)
             draft.rmdir()
+            sync_folder(self._path)
         else:
             draft.replace(self._path)
+        sync_folder(self._path.parent)
 
     @contextmanager
     def locked(self, on_wait: Callable[[], object]) -> Iterator[None]:
         from filelock import FileLock, Timeout
 
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(self._path.parent)
         real = self._path.resolve()
         lock = FileLock(real.with_name(f".{real.name}.lock"))
         try:

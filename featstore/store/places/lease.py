@@ -1,6 +1,6 @@
-"""A lock on S3: an object that its holder keeps rewriting, and that another may take once it stands still.
+"""A lock on S3: an object that its holder keeps rewriting. Another build may take it once it stops changing.
 
-Each side times this by its own clock, so clocks need not agree.
+Each build measures that time by its own clock, so clocks need not agree.
 """
 
 import secrets
@@ -50,13 +50,13 @@ class Lease:
                 raise OSError("this build stood still, and another has taken the store over")
 
     def check(self) -> None:
-        """Before each change: raises unless nobody else can have the lease for at least half its term."""
+        """Call before each change. Renews the lease if under half its term is left, and raises if it was lost."""
         if not self._version or time.monotonic() - self._renewed > SECONDS / 2:
             self._renew(SECONDS / 2)
 
     def _keep(self, released: threading.Event) -> None:
         while not released.wait(SECONDS / 6):
-            with suppress(OSError):  # if it lasts, the next change raises
+            with suppress(OSError):  # if the failure lasts, check() raises at the next change
                 self._renew(0)
 
     @contextmanager
@@ -73,6 +73,6 @@ class Lease:
             released.set()
             if keeper.is_alive():
                 keeper.join()
-            with suppress(OSError):  # then it lapses
+            with suppress(OSError):  # a lease that cannot be deleted expires
                 self.check()
                 self._objects.delete([self._key])

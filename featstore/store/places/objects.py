@@ -1,6 +1,7 @@
 """The objects of an S3 bucket, through s3fs, with the conditional writes that it leaves to its caller."""
 
 import os
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -10,7 +11,8 @@ from botocore.exceptions import BotoCoreError, NoCredentialsError
 from s3fs import S3FileSystem
 
 CONNECTIONS = 32
-_UNMET = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_UNMET = ("PreconditionFailed", "NoSuchKey")
+_CONFLICT_PAUSES = (0.05, 0.1, 0.2, 0.4, 0.8, 1.6)  # seconds
 DELETIONS = 1000  # S3's limit for one request
 
 
@@ -46,8 +48,16 @@ class Objects:
             raise
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        with self._s3() as s3:
-            return s3.call_s3(method, Bucket=self._bucket, **arguments)
+        """Send one request. S3 answers 409 to a conditional write that overlaps another, and asks for it again."""
+        pauses = iter(_CONFLICT_PAUSES)
+        while True:
+            try:
+                with self._s3() as s3:
+                    return s3.call_s3(method, Bucket=self._bucket, **arguments)
+            except OSError as error:
+                if _code(error) != "ConditionalRequestConflict" or not (pause := next(pauses, 0)):
+                    raise
+            time.sleep(pause)
 
     def read(self, key: str) -> bytes:
         with self._s3() as s3:
