@@ -6,24 +6,30 @@ import os
 import re
 import shutil
 import time
+from contextlib import suppress
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import requests
 from filelock import FileLock
+from urllib3.exceptions import InvalidHeader
+from urllib3.util import Retry
 
 from featstore.datasets import root_or_default
 from featstore.errors import FeatstoreError, UsageError
 from featstore.internal import console
+from featstore.internal.paths import make_folder, sync_folder
 
 log = logging.getLogger(__name__)
 _TIMEOUT = 60
 _ATTEMPTS = 4  # in a row that bring no bytes
+_LONGEST_WAIT = 600  # seconds, for a server that is busy
 
 
 class _Record(NamedTuple):
     number: int
-    archives: str  # their names; nothing else in a record is ever written to disk
+    archives: str  # a pattern for the names of the files to download
 
 
 _RECORDS = {
@@ -44,12 +50,31 @@ def _cause(error: requests.RequestException) -> str:
     return type(error).__name__ if error.response is None else f"HTTP {error.response.status_code}"
 
 
+def _get(url: str, start: int = 0) -> requests.Response:
+    """Request ``url`` from byte ``start`` on. While the server is busy, wait as long as it asks."""
+    # Zenodo has refused requests' own User-Agent, and asks that clients name themselves.
+    headers = {"User-Agent": f"featstore/{version('featstore')}", **({"Range": f"bytes={start}-"} if start else {})}
+    for attempt in range(1, _ATTEMPTS + 1):
+        response = requests.get(url, headers=headers, stream=True, timeout=_TIMEOUT)
+        if response.ok:
+            return response
+        response.close()
+        if response.status_code not in (429, 503):
+            response.raise_for_status()
+        wait = 2.0**attempt
+        with suppress(InvalidHeader):
+            wait = Retry().parse_retry_after(response.headers.get("Retry-After", ""))
+        if wait > _LONGEST_WAIT or attempt == _ATTEMPTS:
+            break
+        log.warning("The server is busy (HTTP %d). Waiting %.0f s.", response.status_code, wait)
+        time.sleep(wait)
+    raise FeatstoreError(f"{url} is busy (HTTP {response.status_code}). Run the command again in {wait:,.0f} s.")
+
+
 def _describe(record: _Record) -> dict[str, Any]:
     url = f"{os.environ.get('FEATSTORE_ZENODO', 'https://zenodo.org').rstrip('/')}/api/records/{record.number}"
     try:
-        response = requests.get(url, timeout=_TIMEOUT)
-        response.raise_for_status()
-        return response.json()
+        return _get(url).json()
     except requests.RequestException as error:
         raise FeatstoreError(f"{url} cannot be read ({_cause(error)}). Check the connection, and try again.") from None
 
@@ -83,15 +108,16 @@ def _matches(path: Path, archive: _Archive) -> bool:
 
 
 def _continue(archive: _Archive, partial: Path) -> None:
-    headers = {"Range": f"bytes={_size(partial)}-"} if _size(partial) else {}
-    with requests.get(archive.url, headers=headers, stream=True, timeout=_TIMEOUT) as response:
-        response.raise_for_status()
-        with partial.open("ab" if response.status_code == 206 else "wb") as file:
-            start = file.tell()
-            with console.progress(log, archive.name, archive.size - start) as show:
-                for block in response.iter_content(1 << 16):
-                    file.write(block)
-                    show(file.tell() - start, f"{file.tell() / 1e9:.2f} GB")
+    with (
+        _get(archive.url, _size(partial)) as response,
+        partial.open("ab" if response.status_code == 206 else "wb") as file,
+        console.progress(log, archive.name, archive.size - (start := file.tell())) as show,
+    ):
+        for block in response.iter_content(1 << 16):
+            file.write(block)
+            show(file.tell() - start, f"{file.tell() / 1e9:.2f} GB")
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _download(archive: _Archive, path: Path) -> None:
@@ -111,6 +137,7 @@ def _download(archive: _Archive, path: Path) -> None:
         partial.unlink()
         raise FeatstoreError(f"{archive.name} arrived with the wrong checksum, and was discarded. Try again.")
     partial.replace(path)
+    sync_folder(path.parent)
 
 
 def fetch(
@@ -135,7 +162,7 @@ def fetch(
     total = sum(archive.size for archive in archives)
     log.warning("%s\n%d archive(s), %.1f GB. Licence: %s.", title, len(archives), total / 1e9, licence.upper())
 
-    folder.mkdir(parents=True, exist_ok=True)
+    make_folder(folder)
     with FileLock(folder / ".fetch.lock"):
         needed = sum(a.size - _size(_partial(folder / a.name)) for a in archives if not (folder / a.name).exists())
         if needed > (free := shutil.disk_usage(folder).free):

@@ -4,7 +4,9 @@ import hashlib
 import io
 import json
 import threading
+import time
 import zipfile
+from email.utils import formatdate
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -28,6 +30,13 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         number, *rest = self.path.removeprefix("/api/records/").split("/")
+        server.agents.add(self.headers["User-Agent"])
+        if refusals := server.busy["file" if rest else "record"]:
+            status, wait = refusals.pop(0)
+            self.send_response(status)
+            self.send_header("Retry-After", wait)
+            self.end_headers()
+            return
         start = int(self.headers.get("Range", "bytes=0-")[6:-1]) if server.ranges else 0
         if rest:
             server.requests.append((rest[1], start))
@@ -57,13 +66,14 @@ def server(monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as served:
         served.url = f"http://127.0.0.1:{served.server_port}"
         served.requests, served.cuts, served.corrupt, served.ranges = [], [], False, True
+        served.agents, served.busy, served.waits = set(), {"record": [], "file": []}, []
         mimii = {
             f"{snr}_dB_{m}.zip": archive(f"{m}/id_00/normal/{snr}.wav") for snr in (-6, 6) for m in ("fan", "pump")
         }
         dcase = {"dev_data_ToyCar.zip": archive("ToyCar/train/normal_id_01_0.wav"), "../README": b""}
         served.files = {"3384388": mimii, "3678171": dcase}
         monkeypatch.setenv("FEATSTORE_ZENODO", served.url)
-        monkeypatch.setattr(zenodo.time, "sleep", lambda _: None)
+        monkeypatch.setattr(zenodo.time, "sleep", served.waits.append)
         threading.Thread(target=served.serve_forever, args=(0.01,)).start()
         yield served
         served.shutdown()
@@ -107,3 +117,21 @@ def test_a_wrong_choice_lists_the_archives(server, shell):
     ran = shell("featstore fetch mimii --snr 3")
     assert (ran.code, server.requests) == (2, [])
     assert "-6_dB_fan.zip, -6_dB_pump.zip" in ran.err
+
+
+@pytest.mark.parametrize("part", ["record", "file"])
+def test_a_busy_server_is_waited_for_as_long_as_it_asks(server, shell, part, monkeypatch):
+    monkeypatch.setattr(time, "time", lambda: 1e9)
+    server.busy[part] = [(429, "37"), (503, formatdate(1e9 + 90, usegmt=True)), (503, "soon")]
+    assert shell("featstore fetch dcase").code == 0
+    assert [wait for wait in server.waits if wait] == [37, 90, 8]
+    assert {agent.partition("/")[0] for agent in server.agents} == {"featstore"}
+
+
+@pytest.mark.parametrize("part", ["record", "file"])
+@pytest.mark.parametrize(("wait", "waits"), [("7200", []), ("5", [5, 5, 5])])
+def test_the_wait_for_a_busy_server_is_bounded(server, shell, part, wait, waits):
+    server.busy[part] = [(429, wait)] * 99
+    ran = shell("featstore fetch dcase")
+    assert (ran.code, server.waits) == (1, waits)
+    assert f"again in {int(wait):,} s" in ran.err
