@@ -1,3 +1,4 @@
+from .compute.clips import ClipFeatures as ClipFeatures
 from .compute.tensors import extract as extract
 from .datasets.zenodo import fetch as fetch
 from .errors import AudioError as AudioError
@@ -5,7 +6,6 @@ from .errors import DamagedError as DamagedError
 from .errors import FeatstoreError as FeatstoreError
 from .errors import StoreError as StoreError
 from .errors import UsageError as UsageError
-from .extractor import ClipFeatures as ClipFeatures
 from .extractor import Extractor as Extractor
 from .features.recipes import Recipe as Recipe
 from .pipeline.building import BuildResult as BuildResult

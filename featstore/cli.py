@@ -5,7 +5,7 @@ import gc
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -15,11 +15,19 @@ from featstore.errors import UsageError
 from featstore.features import DEFAULT_FEATURES, FEATURES
 from featstore.internal import console
 
+if TYPE_CHECKING:
+    from featstore.pipeline.results import StoreResult
+
 app = console.command_line("Compute librosa-exact audio features and cache them in Zarr stores.")
 StoreArgument = Annotated[str, Argument(help="A store's path or URL, such as fan.zarr.")]
 Root = Annotated[Path | None, Option(help="Where the recordings are. Default: $FEATSTORE_DATA, else ./data.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+_REMARKS = {
+    "archived": "are archived: their audio is gone, and they still train",
+    "set_aside": "more are set aside: their audio is gone, and they do not train",
+    "silent": "are silent",
+}
 
 
 def _parameters(assignments: list[str]) -> dict[str, dict[str, Any]]:
@@ -37,6 +45,28 @@ def _parameters(assignments: list[str]) -> dict[str, dict[str, Any]]:
 def _counts(counts: list[dict[str, Any]]) -> str:
     shown = [key for key in counts[0] if key not in ("snr", "domain") or any(row[key] is not None for row in counts)]
     return console.table([shown, *(["-" if row[key] is None else row[key] for key in shown] for row in counts)])
+
+
+def _lost(store: "StoreResult") -> str:
+    return f"{store.archived:,} archived (they still train), {store.set_aside:,} set aside (they do not)"
+
+
+def _plan(store: "StoreResult") -> str:
+    new, changed, incomplete, unchanged = store.files.values()
+    return (
+        f"{store.path}, in a build of {', '.join(store.features)} (dry run):\n"
+        f"  files to read: {new:,} new, {changed:,} changed, {incomplete:,} that lack a value\n"
+        f"  files left alone: {unchanged:,}, with {store.cached:,} cached clips\n"
+        f"  clips without their audio: {_lost(store)}, {store.deleted:,} to be deleted"
+    )
+
+
+def _outcome(store: "StoreResult") -> str:
+    done = f"{store.extracted:,} extracted, {store.cached:,} cached, {store.removed:,} removed"
+    lines = [f"{store.path}: {done}, {len(store.failures):,} failed"]
+    if store.archived or store.set_aside:
+        lines.append(f"Clips without their audio: {_lost(store)}")
+    return "\n".join([*lines, _counts(store.counts)] if store.counts else lines)
 
 
 @app.command()
@@ -64,7 +94,8 @@ def build(
     group: Annotated[
         str | None, Option(help="A regular expression. Paths that give the same match are never split apart.")
     ] = None,
-    prune: Annotated[bool, Option("--prune", help="Remove all clips whose audio is missing.")] = False,
+    prune: Annotated[bool, Option("--prune", help="Delete the clips whose audio is gone, with their values.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     device: Device = "auto",
     frontend: Annotated[str | None, Option(help="fft (default on a CPU) or nnaudio (default on CUDA).")] = None,
     scheduler: Annotated[
@@ -86,6 +117,7 @@ def build(
         window=window,
         group=group,
         prune=prune,
+        dry_run=dry_run,
         device=device,
         frontend=frontend,
         scheduler=scheduler,
@@ -94,9 +126,7 @@ def build(
         print(json.dumps(asdict(result)))
     else:
         for store in result.stores:
-            done = f"{store.extracted:,} extracted, {store.cached:,} cached, {store.removed:,} removed"
-            print(f"{store.path}: {done}, {len(store.failures):,} failed")
-            print(f"{_counts(store.counts)}\n" if store.counts else "")
+            print(_plan(store) if dry_run else _outcome(store), end="\n\n")
     raise typer.Exit(1 if result.failed else 0)
 
 
@@ -123,7 +153,9 @@ def info(store: StoreArgument, as_json: Json = False) -> None:
     if about["roots"]:
         print(f"{about['seconds'] / 60:,.1f} minutes of audio, laid out as {about['layout']} in {about['roots'][-1]}")
         print(", ".join(f"{key} {value}" for key, value in about["settings"].items() if value is not None))
-    for key, meaning in (("archived", "whose audio was missing at the last build"), ("silent", "are silent")):
+    if about["unfinished"]:
+        print("The build is unfinished: it is still running, or was interrupted. featstore build resumes it.")
+    for key, meaning in _REMARKS.items():
         if about[key]:
             print(f"{about[key]:,} clips {meaning}")
     rows: list[list[Any]] = [["feature", "clips", "rows", "width", "parameters"]]

@@ -2,45 +2,26 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore.audio.decode import Piece, check_format, check_samples, cut, decode
+from featstore.audio.decode import DEFAULT_WINDOW, Piece, check_format, check_samples, cut, decode
 from featstore.audio.files import AudioFile, find_audio
 from featstore.audio.live import decode_live
-from featstore.datasets.recording import Recording
+from featstore.compute.clips import ClipFeatures, ClipPipeline
 from featstore.datasets.splits import natural_order
 from featstore.errors import AudioError, FeatstoreError
 from featstore.features.recipes import Recipe
 from featstore.internal.devices import check_device_name
-from featstore.pipeline.extracting import Extraction, Failure
-from featstore.store.chunks import Rows
 from featstore.store.table import Settings
 
 log = logging.getLogger(__name__)
 _MOST_CHANNELS = 64
-
-
-class ClipFeatures(NamedTuple):
-    """One clip of a recording or, with ``problem``, the reason that the rest of the recording gave none."""
-
-    path: str
-    values: dict[str, Rows]  # by feature, shaped as Store.read gives them
-    start: float = 0.0
-    end: float = 0.0
-    window: int | None = None  # None for a whole recording
-    silent: bool = False
-    content: str = ""
-    problem: str | None = None  # continues the file's name, as in "is empty"
-
-
-def _recording(path: str, file: AudioFile | None = None) -> Recording:
-    return Recording(((file or AudioFile("", "", None, None))._replace(path=path),), None, "", None)
 
 
 def _evened(pieces: Iterable[Piece], window: float, whole: float) -> Iterator[Piece]:
@@ -61,9 +42,9 @@ def _evened(pieces: Iterable[Piece], window: float, whole: float) -> Iterator[Pi
 class Extractor:
     """Computes ``recipes`` (from ``Store.recipe``) under a store's ``settings``.
 
-    Audio at a higher rate is resampled. So is audio at a lower one, if ``settings.resample``. Recordings are cut as a
-    store cuts them. With ``whole``, all that last longer are cut into windows of ``settings.window`` seconds, of which
-    the last reaches back if it would be short.
+    Audio at another rate is resampled, unless that is lower than any in the store. Recordings are cut as a store cuts
+    them. With ``whole``, all that last longer are cut into windows of ``settings.window`` seconds, of which the last
+    reaches back if it would be short.
     """
 
     def __init__(self, recipes: Sequence[Recipe], settings: Settings, *, whole: float = 0, device: str = "auto"):
@@ -73,63 +54,43 @@ class Extractor:
                 raise FeatstoreError(f"'{recipe.name}' came from arrays, so it cannot be computed from audio.")
             if not recipe.computable:
                 raise FeatstoreError(f"This featstore computes '{recipe.name}' differently. Build and train again.")
-        self._recipes = {recipe.name: recipe for recipe in recipes}
-        self._settings, self._whole, self._device = settings, whole, device
-        self._rates = {settings.sr}
+        self._pipeline = ClipPipeline(recipes, settings.channel, device)
+        self._settings, self._whole, self._rates = settings, whole, {settings.sr}
+        self._lowest = min(settings.lowest_sr if settings.resample else settings.sr, max(r.sr for r in recipes))
 
     def _checked(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
-        rate = min(self._settings.sr, max(recipe.sr for recipe in self._recipes.values()))
         window = self._settings.window
         for piece in _evened(pieces, window, self._whole) if self._whole and window else pieces:
-            if piece.sr < rate and not self._settings.resample:
-                raise AudioError(f"is {piece.sr} Hz, so it lacks the highest bands of the {rate} Hz training audio")
+            if piece.sr < self._lowest:
+                raise AudioError(
+                    f"is {piece.sr} Hz, so it lacks the highest bands of the {self._lowest} Hz training audio"
+                )
             if piece.sr not in self._rates:
                 self._rates.add(piece.sr)
                 log.info("Resampling %d Hz audio, as the training audio was %d Hz.", piece.sr, self._settings.sr)
             yield piece
 
-    def _hear(
-        self, recordings: list[Recording], pieces: Callable[[Recording], Iterable[Piece]]
-    ) -> Iterator[ClipFeatures]:
-        settings = replace(self._settings, resample=True)
-        extraction = Extraction(
-            self._recipes, None, settings, self._device, None, lambda recording: self._checked(pieces(recording))
-        )
-        for outcome in extraction.run(recordings):
-            if isinstance(outcome, Failure):
-                yield ClipFeatures(outcome.recording.path, {}, problem=outcome.reason)
-            else:
-                clip = outcome.clip
-                values = {name: v[0] if self._recipes[name].vector else v for name, v in outcome.values.items()}
-                yield ClipFeatures(
-                    outcome.recording.path, values, clip.start, clip.end, clip.window, clip.silent, clip.content
-                )
-
     def files(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[ClipFeatures]:
         """The clips of files, folders and zip archives. A folder's files come in numeric order: 2.wav, 10.wav."""
-        recordings: list[Recording] = []
-        problems: dict[str, str] = {}
+
+        def pieces(found: AudioFile | str) -> Iterable[Piece]:
+            if isinstance(found, str):
+                raise AudioError(found)
+            return self._checked(decode([found], self._settings.window, self._whole))
+
+        sources = []
         for path in map(Path, paths):
-            found, broken = find_audio(path)
-            named = {str(file): file for file in found}
-            lacking = dict(broken)
-            if not found and not broken:
-                lacking[str(path)] = "holds no audio" if path.exists() else "does not exist"
-            problems |= lacking
-            recordings += [_recording(name, named.get(name)) for name in sorted(named | lacking, key=natural_order)]
-
-        def pieces(recording: Recording) -> Iterable[Piece]:
-            if recording.path in problems:
-                raise AudioError(problems[recording.path])
-            return decode(recording.files, self._settings.window, self._whole)
-
-        return self._hear(recordings, pieces)
+            files, problems = find_audio(path)
+            named: dict[str, AudioFile | str] = {**{str(file): file for file in files}, **problems}
+            named = named or {str(path): "holds no audio" if path.exists() else "does not exist"}
+            sources += [(name, partial(pieces, named[name])) for name in sorted(named, key=natural_order)]
+        return self._pipeline.run(sources)
 
     def samples(self, audio: NDArray[Any], sr: int, name: str = "audio") -> Iterator[ClipFeatures]:
         """The clips of float or int16 ``audio``: (samples,), or (samples, channels) as soundfile reads it."""
         audio = np.asarray(audio)
 
-        def pieces(_: Recording) -> Iterable[Piece]:
+        def pieces() -> Iterable[Piece]:
             if audio.dtype.kind != "f" and audio.dtype != np.int16:
                 raise AudioError(f"must be floats or int16, not {audio.dtype}")
             if audio.ndim not in (1, 2) or (audio.ndim == 2 and not 0 < audio.shape[1] <= _MOST_CHANNELS):
@@ -142,17 +103,15 @@ class Extractor:
                 part, left = left[:count], left[count:]
                 return check_samples(np.ascontiguousarray(part, np.int16 if part.dtype == np.int16 else np.float32))
 
-            return cut(read, sr, left.shape, self._settings.window, self._whole)
+            return self._checked(cut(read, sr, left.shape, self._settings.window, self._whole))
 
-        return self._hear([_recording(name)], pieces)
+        return self._pipeline.run([(name, pieces)])
 
     def stream(self, stream: IO[bytes], name: str = "-") -> Iterator[ClipFeatures]:
         """The windows of a WAV stream, each as soon as it has arrived."""
         try:
-            for piece in self._checked(decode_live(stream, self._settings.window or self._whole)):
-                for heard in self._hear([_recording(name)], lambda _, piece=piece: [piece]):  # type: ignore[misc]
-                    yield heard
-                    if heard.problem:
-                        return
+            for piece in self._checked(decode_live(stream, self._settings.window or self._whole or DEFAULT_WINDOW)):
+                batch = [self._pipeline.prepare(name, piece)]
+                yield from self._pipeline.start().pool.submit(self._pipeline.compute, batch).result()
         except AudioError as error:
             yield ClipFeatures(name, {}, problem=str(error))

@@ -1,31 +1,42 @@
 """``featstore.build``: from a folder of recordings to one store per machine."""
 
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from featstore import datasets
+from featstore.datasets.recording import Recording
 from featstore.errors import FeatstoreError, UsageError
 from featstore.features.feature import Channel
 from featstore.internal.devices import resolve_device
 from featstore.internal.paths import check_local, is_url
+from featstore.pipeline.execution import Execution, Executor, extract_here
+from featstore.pipeline.plan import make_plan
 from featstore.pipeline.request import Request
-from featstore.pipeline.update import StoreResult, Update
+from featstore.pipeline.results import StoreResult
+from featstore.pipeline.survey import Survey
+from featstore.store import upkeep
 from featstore.store.places import place_at
 from featstore.store.table import Table
-from featstore.store.writer import writing
+from featstore.store.writer import Writer, writing
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class BuildResult:
-    """Counts over all stores: of clips, and for ``failed``, of skipped files."""
+    """Counts over all stores: of clips, as ``StoreResult`` explains them, and for ``failed``, of skipped files."""
 
     extracted: int
     cached: int
     removed: int
+    archived: int
+    set_aside: int
     failed: int
     stores: list[StoreResult]
 
@@ -37,6 +48,27 @@ def _names_store(out: str | os.PathLike[str]) -> bool:
 def _store_in(out: str | os.PathLike[str], machine: str) -> str:
     below = [] if _names_store(out) else [f"{machine}.zarr"]
     return "/".join([str(out).removesuffix("/"), *below]) if is_url(str(out)) else str(Path(out, *below))
+
+
+def _build_store(
+    writer: Writer, dataset: datasets.Dataset, recordings: Sequence[Recording], request: Request, executor: Executor
+) -> StoreResult:
+    path, table = writer.path, writer.table
+    damaged = upkeep.find_damage(writer, remember=not request.dry_run)
+    plan = make_plan(path, table, damaged, dataset, recordings, request, Survey())
+    if damaged:
+        log.warning("%s has %d damaged chunk(s) to repair, such as %s.", path, len(table.damaged), table.damaged[0])
+    if plan.previous:
+        log.info("%s was built with %s. Its values will be recomputed.", path, " ".join(plan.previous))
+    for recipe in plan.recipes:
+        if plan.read and recipe.feature.warning:
+            log.warning("%s: %s.", recipe.name, recipe.feature.warning)
+    if not request.dry_run:
+        return Execution(plan, writer).run(executor)
+    result = StoreResult.planned(path, plan)
+    if plan.expected:
+        result.apply(plan, table.clips, plan.expected)
+    return result
 
 
 def build(
@@ -53,6 +85,7 @@ def build(
     window: float | None = None,
     group: str | None = None,
     prune: bool = False,
+    dry_run: bool = False,
     device: str = "auto",
     frontend: str | None = None,
     scheduler: str | None = None,
@@ -60,7 +93,8 @@ def build(
     """Extract what the stores in ``out`` lack. The arguments are those of ``featstore build``.
 
     ``params`` stands for ``--set``, as in ``{"logmel": {"n_mels": 64}}``. What is left out is inherited from the store.
-    Unreadable files do not raise: they are logged, and counted in ``failed``.
+    Unreadable files do not raise: they are logged, and counted in ``failed``. With ``dry_run`` nothing is
+    written, and the result says which files would be read and what would become of clips whose audio is gone.
 
     Raises:
         UsageError: An argument is wrong.
@@ -68,7 +102,7 @@ def build(
     """
     if isinstance(features, str):
         features = [name.strip() for name in features.split(",") if name.strip()]
-    request = Request(features, params or {}, sr, channel, snr, window, group, prune, str(device), frontend)
+    request = Request(features, params or {}, sr, channel, snr, window, group, prune, dry_run, str(device), frontend)
     check_local(root or "", "The recordings")
     place_at(_store_in(out, "MACHINE"))  # refuses what cannot be written, before the scan
     if request.device.startswith("cuda") and not scheduler:
@@ -90,19 +124,22 @@ def build(
     results = []
     with ExitStack() as stack:
         cluster = None
-        if scheduler:
+        if scheduler and not dry_run:
             from featstore.pipeline.cluster import Cluster
 
             cluster = stack.enter_context(closing(Cluster(scheduler, request.device, frontend)))
         for name, recordings in machines.items():
-            with writing(_store_in(out, name), Table(name, found.layout)) as writer:
+            with writing(_store_in(out, name), Table(name, found.layout), lock=not dry_run) as writer:
                 if (held := writer.table.machine) != name and _names_store(out):
                     raise FeatstoreError(f"{writer.path} holds '{held}', not '{name}'. Check --out and --machine.")
-                results.append(Update(writer, found, recordings, request, cluster).run())
+                executor = partial(cluster.extract, writer) if cluster else extract_here
+                results.append(_build_store(writer, found, recordings, request, executor))
     return BuildResult(
         extracted=sum(result.extracted for result in results),
         cached=sum(result.cached for result in results),
         removed=sum(result.removed for result in results),
+        archived=sum(result.archived for result in results),
+        set_aside=sum(result.set_aside for result in results),
         failed=sum(len(result.failures) for result in results) + len(found.broken),
         stores=results,
     )

@@ -7,26 +7,22 @@ import pkgutil
 import secrets
 import time
 from collections import deque
-from collections.abc import Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+from distributed import Client, Future, KilledWorker
+
 from featstore.datasets.recording import Recording
 from featstore.errors import FeatstoreError, UsageError
-from featstore.features.recipes import Recipe
-from featstore.internal.extras import needs_extra
 from featstore.internal.parallel import runs
 from featstore.internal.paths import is_url
-from featstore.pipeline.extracting import Decoded, Outcome
-from featstore.store.table import DRAFTS, FORMAT_VERSION, Settings
+from featstore.pipeline import worker
+from featstore.pipeline.execution import Extracted, Job
+from featstore.store.table import DRAFTS, FORMAT_VERSION
 from featstore.store.writer import Writer
-
-with needs_extra("cluster", "--scheduler"):
-    from distributed import Client, Future, KilledWorker
-
-    from featstore.pipeline import shares
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS, _RECOUNT_SECONDS = 10, 2
@@ -49,7 +45,7 @@ def _divide(recordings: Sequence[Recording], least: int) -> Iterator[list[Record
 
 class _Task(NamedTuple):
     recordings: list[Recording]
-    future: "Future[shares.Report]"
+    future: "Future[worker.Report]"
 
 
 class _Client(Client):
@@ -126,8 +122,8 @@ class Cluster:
         raise FeatstoreError(f"{cause}. What was committed is safe, and the next build resumes.")
 
     def _reports(
-        self, plan: shares.Plan, recordings: Sequence[Recording]
-    ) -> Iterator[tuple[list[Recording], shares.Report]]:
+        self, common: worker.Common, recordings: Sequence[Recording]
+    ) -> Iterator[tuple[list[Recording], worker.Report]]:
         """In order, so that the store comes out the same whichever worker is quicker."""
         name, tasks = f"featstore-{secrets.token_hex(8)}", deque[_Task]()
         with self._explained(recordings):
@@ -138,7 +134,7 @@ class Cluster:
                     while waiting and len(tasks) < _SHARES_PER_THREAD * self._threads():
                         number, share = waiting.popleft()
                         # As one object, which Dask does not search for futures.
-                        work = partial(shares.extract, plan, list(map(_absolute, share)))
+                        work = partial(worker.extract, common, list(map(_absolute, share)))
                         tasks.append(_Task(share, self._client.submit(work, key=(name, number), priority=-number)))
                     try:
                         tasks[0].future.exception(timeout=_RECOUNT_SECONDS)
@@ -151,32 +147,22 @@ class Cluster:
             for task in tasks:
                 task.future.release()
 
-    def extract(
-        self,
-        writer: Writer,
-        recipes: Mapping[str, Recipe],
-        held: Mapping[str, Collection[str]],
-        settings: Settings,
-        recordings: Sequence[Recording],
-    ) -> Generator[Outcome, None, None]:
-        """As ``Extraction.run``, but most values are in the store already, and the outcomes have their extents."""
+    def extract(self, writer: Writer, job: Job, recordings: Sequence[Recording]) -> Generator[Extracted, None, None]:
+        """The executor on Dask. Most values are in the store already, and the clips come with their extents."""
         store = writer.path if is_url(writer.path) else os.path.abspath(writer.path)  # noqa: PTH100
         key = f"{DRAFTS}/{secrets.token_hex(8)}.json"
         writer.create()
-        writer.place.write(key, json.dumps({array: list(contents) for array, contents in held.items()}).encode())
-        plan = shares.Plan(store, key, recipes, settings, self._device, self._frontend)
-        for share, report in self._reports(plan, recordings):
+        writer.place.write(key, json.dumps({name: list(contents) for name, contents in job.stored.items()}).encode())
+        common = worker.Common(store, key, job._replace(stored={}))
+        for share, report in self._reports(common, recordings):
             for location, found in report.copies.items():
-                if found != shares.probe(location):
+                if found != worker.probe(location):
                     raise FeatstoreError(
                         f"The worker {report.worker} {'has another file at' if found else 'cannot read'} {location}. "
                         "Every worker needs the same recordings under the same path."
                     )
             first = {site: writer.adopt(*site, drafts.width, drafts.keys) for site, drafts in report.drafts.items()}
             original = {_absolute(recording): recording for recording in share}
-            for outcome in report.outcomes:
-                outcome.recording = original[outcome.recording]
-                if isinstance(outcome, Decoded):
-                    for array, (start, rows, checksum) in outcome.extents.items():
-                        outcome.extents[array] = (first[outcome.recording.id, array] + start, rows, checksum)
-                yield outcome
+            for recording, clip, extents in report.clips:
+                placed = {array: (first[recording.id, array] + at[0], *at[1:]) for array, at in extents.items()}
+                yield Extracted(original[recording], clip, placed)

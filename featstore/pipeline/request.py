@@ -6,9 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from featstore.audio.convert import MAX_RATE, MIN_RATE
-from featstore.audio.decode import header
-from featstore.datasets.recording import Recording
-from featstore.errors import FeatstoreError, UsageError
+from featstore.errors import UsageError
 from featstore.features import DEFAULT_FEATURES
 from featstore.features.feature import Channel
 from featstore.features.recipes import Recipe, feature_named, make_recipe, typed_parameters
@@ -30,6 +28,7 @@ class Request:
     window: float | None
     group: str | None
     prune: bool
+    dry_run: bool
     device: str
     frontend: str | None
 
@@ -79,33 +78,3 @@ class Request:
             )
             for name, own in params.items()
         ]
-
-
-def check_channel(recordings: Sequence[Recording], channel: Channel | None) -> None:
-    """A channel that no recording has is a mistake in the option, not in each file."""
-    if not isinstance(channel, int):
-        return
-    most = 0
-    for recording in recordings:
-        most = max(most, sum(about[1] for about in map(header, recording.files) if about))
-        if most > channel:
-            return
-    if most:
-        raise UsageError(f"--channel is {channel}, but the recordings have {most} channel(s), counted from 0.")
-
-
-def common_rate(recordings: Sequence[Recording], stored: int | None) -> tuple[int | None, str]:
-    """The one rate of ``recordings`` and of the clips that stay in the store, and a file that has it."""
-    rate, witness = stored, "The rest of the store"
-    for recording in recordings:
-        if not (about := header(recording.files[0])):
-            continue  # reported when it is decoded
-        found = about[0]
-        if rate is None:
-            rate, witness = found, str(recording.files[0])
-        elif found != rate:
-            raise FeatstoreError(
-                f"{witness} is {rate} Hz, but {recording.files[0]} is {found} Hz. "
-                f"One machine needs one rate: resample with --sr {stored or min(rate, found)}."
-            )
-    return rate, witness

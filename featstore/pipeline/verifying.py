@@ -15,7 +15,7 @@ from featstore.audio.decode import Piece, decode
 from featstore.datasets.recording import Recording
 from featstore.errors import AudioError, DamagedError, FeatstoreError
 from featstore.internal import console
-from featstore.pipeline.ledger import Identity, identity
+from featstore.pipeline.inventory import Name, name_of
 from featstore.store import upkeep
 from featstore.store.places import is_writable, place_at
 from featstore.store.reader import Store
@@ -56,7 +56,7 @@ class Verification:
 
 
 def _check_chunks(store: Store, result: Verification) -> None:
-    clips = store.clips()
+    clips = store.clips() + store.set_aside
     with console.progress(log, "Reading", len(clips)) as show:
         for done, clip in enumerate(clips):
             show(done, f"{done:,} clips")
@@ -71,12 +71,12 @@ def _check_chunks(store: Store, result: Verification) -> None:
         upkeep.flag(place_at(store.location), result.damaged)
 
 
-def _recordings(store: Store, root: str | os.PathLike[str] | None) -> dict[Identity, Recording]:
+def _recordings(store: Store, root: str | os.PathLike[str] | None) -> dict[Name, Recording]:
     found = {}
     for place in store.roots if root is None else [root]:
         with suppress(*([FeatstoreError] if root is None else [])):
             for recordings in datasets.scan(Path(place), store.layout, store.machine).machines.values():
-                found.update({identity(recording): recording for recording in recordings if recording.files[0].stamp})
+                found.update({name_of(recording): recording for recording in recordings if recording.files[0].stamp})
     return found
 
 
@@ -122,14 +122,14 @@ def verify(
     store, result = Store(location), Verification()
     _check_chunks(store, result)
     recordings = _recordings(store, root) if sample else {}
-    candidates = [clip for clip in store.clips() if identity(clip) in recordings and not clip.archived]
+    candidates = [clip for clip in store.clips() if name_of(clip) in recordings and not clip.archived]
     if sample and store.roots and not candidates:
         log.warning(
             "The audio is not under %s, so nothing is compared with librosa. Use --root.", root or store.roots[-1]
         )
     chosen = defaultdict(list)
     for clip in random.Random(0).sample(candidates, min(sample, len(candidates))):
-        chosen[identity(clip)].append(clip)
+        chosen[name_of(clip)].append(clip)
 
     checks: dict[tuple[str, str], Check] = {}
     with console.progress(log, "Comparing with librosa", len(chosen)) as show:

@@ -11,6 +11,7 @@ import threading
 from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import asdict
+from functools import lru_cache
 from pathlib import Path
 
 import xxhash
@@ -25,8 +26,13 @@ _BLOCK = 4096  # a file counts as whole blocks
 _BINARY = getattr(os, "O_BINARY", 0) | getattr(os, "O_NOFOLLOW", 0)
 
 
+@lru_cache(maxsize=64)
+def _digest(recipe: Recipe) -> str:
+    return xxhash.xxh3_64_hexdigest(json.dumps(asdict(recipe), sort_keys=True).encode())
+
+
 def key(content: str, recipe: Recipe) -> str:
-    return f"{content}-{xxhash.xxh3_64_hexdigest(json.dumps(asdict(recipe), sort_keys=True).encode())}.answer"
+    return f"{content}-{_digest(recipe)}.answer"
 
 
 class Cache:

@@ -6,6 +6,7 @@ import os
 import re
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,17 @@ from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from prometheus_client import Counter, Gauge, Histogram
 
-from featstore.audio.convert import pick_channel, resample
 from featstore.audio.decode import Piece
+from featstore.compute.clips import ClipFeatures, ClipPipeline
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
 from featstore.features import DEFAULT_FEATURES, FEATURES
 from featstore.features.feature import Channel
 from featstore.features.recipes import Recipe, make_recipe, typed_parameters
-from featstore.internal.devices import resolve_device
 from featstore.internal.paths import check_local
 from featstore.service import limits, stores
-from featstore.service.cache import Cache, key
 from featstore.service.app import Service
+from featstore.service.batching import Batcher
+from featstore.service.cache import Cache, key
 from featstore.store.chunks import Rows
 from featstore.store.table import RECORD
 
@@ -80,35 +81,37 @@ def _as_json(npy: bytes) -> bytes:
 
 
 def _add_features(service: Service, cache: Cache, device: str) -> None:
-    from featstore.service.batching import Batcher
-
     registry = service.registry
     sizes = Histogram("featstore_batch_clips", "Clips per batch.", buckets=(1, 2, 4, 8, 16, 32, 64), registry=registry)
     lookups = Counter("featstore_cache_lookups", "Hits and misses.", ["result"], registry=registry)
     Gauge("featstore_cache_bytes", "The cache's size on disk.", registry=registry).set_function(lambda: cache.volume)
-    batcher = Batcher(resolve_device(device), sizes.observe)
-    noise = np.random.default_rng(0).random(_WARM_RATE, np.float32)
+    batcher = Batcher(sizes.observe)
+
+    @lru_cache(maxsize=64)
+    def pipeline_for(recipe: Recipe) -> ClipPipeline:
+        return ClipPipeline([recipe], recipe.channel, device)
+
+    noise = Piece(np.random.default_rng(0).random((_WARM_RATE, 1), np.float32), _WARM_RATE, 0, None, True)
     for name in DEFAULT_FEATURES:  # so that the first request does not pay for the tables
-        batcher.submit(make_recipe(name, _WARM_RATE, {}), noise, _as_npy).result()
+        list(pipeline_for(make_recipe(name, _WARM_RATE, {})).run([("", lambda: [noise])]))
 
     def find(piece: Piece, recipe: Recipe, claim: limits.Claim) -> bytes | Future[bytes]:
-        size, place = _size(piece, recipe), key(piece.content(), recipe)
-        found = cache.get(place)
+        size, pipeline = _size(piece, recipe), pipeline_for(recipe)
+        try:
+            pending = pipeline.prepare("", piece)
+        except AudioError as error:
+            raise AudioError(f"The audio {error}.") from None
+        found = cache.get(place := key(pending.clip.content, recipe))
         lookups.labels("miss" if found is None else "hit").inc()
         if found is not None:
             return found
 
-        def keep(rows: Rows) -> bytes:
-            npy = _as_npy(rows[0] if recipe.vector else rows)
-            cache.put(place, npy)
+        def keep(clip: ClipFeatures) -> bytes:
+            cache.put(place, npy := _as_npy(clip.values[recipe.name]))
             return npy
 
-        try:
-            signal = pick_channel(piece.samples, recipe.channel)
-        except AudioError as error:
-            raise AudioError(f"The audio {error}.") from None
         claim.add(size=size)
-        return batcher.submit(recipe, resample(signal, piece.sr, recipe.sr), keep)
+        return batcher.submit(pipeline, pending, keep)
 
     @service.post_audio("/v1/features/{name}", "Compute a feature of an audio file", {_NPY: {}, _JSON: {}})
     async def features(name: str, request: Request, sr: str | None = None, channel: str = "0") -> Response:

@@ -1,8 +1,9 @@
 """Zarr v3 arrays of float32 rows, chunk by chunk.
 
-Chunks go straight through numcodecs. zarr-python takes 0.4 s to import, and reads a missing chunk as the fill value.
+Chunks go straight through numcodecs, because zarr-python is slow to import and reads a missing chunk as the fill value.
 """
 
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -80,21 +81,21 @@ def group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-def array_metadata(name: str, shape: tuple[int, int], chunk_rows: int, attributes: dict[str, Any]) -> dict[str, Any]:
-    blosc = {"cname": _BLOSC.cname, "clevel": _BLOSC.clevel, "shuffle": "shuffle", "typesize": 4, "blocksize": 0}
-    return {
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": list(shape),
-        "data_type": "float32",
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [chunk_rows, shape[1]]}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
-        "fill_value": "NaN",
-        "codecs": [
-            {"name": "bytes", "configuration": {"endian": "little"}},
-            {"name": "blosc", "configuration": blosc},
-            {"name": "crc32c"},
-        ],
-        "dimension_names": [f"{name}_row", f"{name}_bin"],
-        "attributes": attributes,
-    }
+def array_metadata(name: str, chunk_shape: tuple[int, int], attributes: dict[str, Any]) -> dict[str, Any]:
+    """zarr's description of an empty array of such chunks. Only a new array needs it, so zarr is imported here."""
+    import zarr
+    from zarr.codecs import BloscCodec, Crc32cCodec
+
+    files: dict[str, Any] = {}
+    zarr.create_array(
+        files,
+        shape=(0, chunk_shape[1]),
+        chunks=chunk_shape,
+        dtype="<f4",
+        fill_value=np.nan,
+        compressors=[BloscCodec(cname=_BLOSC.cname, clevel=_BLOSC.clevel, shuffle="shuffle"), Crc32cCodec()],
+        chunk_key_encoding={"name": "default", "separator": "."},
+        dimension_names=[f"{name}_row", f"{name}_bin"],
+        attributes=attributes,
+    )
+    return json.loads(files["zarr.json"].to_bytes())

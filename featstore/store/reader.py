@@ -78,6 +78,16 @@ class Store:
         return self._table.settings
 
     @property
+    def unfinished(self) -> bool:
+        """Whether a build is still running or was interrupted, so that clips may be missing."""
+        return self._table.unfinished
+
+    @property
+    def set_aside(self) -> list[Clip]:
+        """The clips that are out of use because their audio is gone. Their values can still be read."""
+        return list(self._table.set_aside)
+
+    @property
     def ids(self) -> list[str]:
         return sorted({clip.id for clip in self.clips()})
 
@@ -88,10 +98,8 @@ class Store:
     def clips(self, *, id: str | None = None, label: str | None = None, split: str | None = None) -> list[Clip]:
         """The clips, ordered by ID, SNR, path and time; optionally only those of one ID, label or split."""
         clips = self._table.clips
-        # While a feature is being recomputed, a new clip has only the new value, which is not yet visible.
-        for column in self._table.columns.values():
-            if column.staged and column.recipe.name in self._arrays:
-                clips = [clip for clip in clips if self.has(clip, column.recipe.name)]
+        if self.unfinished:  # while a feature is being recomputed, a new clip has only the value that is still hidden
+            clips = [clip for clip in clips if clip.archived or all(self.has(clip, name) for name in self._arrays)]
         return [c for c in clips if id in (None, c.id) and label in (None, c.label) and split in (None, c.split)]
 
     def _column(self, feature: str) -> Column:

@@ -35,6 +35,7 @@ def info(location: str | os.PathLike[str]) -> dict[str, Any]:
     return {
         "store": store.location,
         "format": FORMAT_VERSION,
+        "unfinished": store.unfinished,
         "machine": store.machine,
         "layout": store.layout,
         "roots": store.roots,
@@ -43,6 +44,7 @@ def info(location: str | os.PathLike[str]) -> dict[str, Any]:
         "clips": len(clips),
         "seconds": sum(clip.end - clip.start for clip in clips),
         "archived": sum(clip.archived for clip in clips),
+        "set_aside": len(store.set_aside),
         "silent": sum(clip.silent for clip in clips),
         "features": features,
         "counts": counts(clips),

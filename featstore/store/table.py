@@ -11,7 +11,7 @@ from featstore.features.recipes import Recipe
 from featstore.store import chunks
 from featstore.store.chunks import Extent
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "zarr.json"
 DRAFTS = ".drafts"  # the folder in which Dask workers write, during a build
 
@@ -31,13 +31,16 @@ class Clip(NamedTuple):
     end: float = 0.0
     window: int | None = None  # None for a whole file
     silent: bool = False
-    archived: bool = False  # its audio was gone at the last build
+    archived: bool = False  # its audio is gone, and it is still in use
     content: str = ""  # a hash of the samples: with the recipe, the key of its values
     stamp: str | None = None  # of the file when it was read; None until all its windows are stored
     listed_split: Split | None = None  # the split, if the layout gave it
+    source: str | None = None  # a hash of the samples of the whole recording, however it is cut
+    sr: int | None = None  # of the recording, before any resampling
 
 
 ValueKey = tuple[str, str]  # a clip's ID and content
+_PLAIN = ("machine", "layout", "roots", "damaged", "unfinished")  # attributes that are stored as they are
 _EXTENT_COLUMNS = ("start", "rows", "checksum")
 
 
@@ -50,6 +53,7 @@ class Column:
     chunk_rows: int = 0
     staged: bool = False  # still being filled, and hidden from readers
     extents: dict[ValueKey, Extent] = field(default_factory=dict)
+    described: dict[str, Any] | None = None  # the Zarr metadata of its arrays, which differ only in length
 
     def ends(self) -> dict[str, int]:
         """The row after the last value, per ID."""
@@ -60,7 +64,11 @@ class Column:
         return ends
 
     def metadata(self, array: str, rows: int) -> dict[str, Any]:
-        return chunks.array_metadata(array, (rows, self.width), self.chunk_rows, {"recipe": asdict(self.recipe)})
+        if self.described is None:
+            self.described = chunks.array_metadata(
+                array, (self.chunk_rows, self.width), {"recipe": asdict(self.recipe)}
+            )
+        return {**self.described, "shape": [rows, self.width]}
 
 
 @dataclass(frozen=True)
@@ -72,6 +80,7 @@ class Settings:
     channel: Channel = 0
     window: float | None = None
     group: str | None = None
+    lowest_sr: int = 0  # of the recordings, before any resampling; 0 if it is not known
 
 
 @dataclass
@@ -82,36 +91,53 @@ class Table:
     settings: Settings = field(default_factory=Settings)
     columns: dict[str, Column] = field(default_factory=dict)  # by array name
     clips: list[Clip] = field(default_factory=list)
+    set_aside: list[Clip] = field(default_factory=list)  # their audio is gone; their values are kept but not used
     damaged: list[str] = field(default_factory=list)  # chunks that await repair
+    unfinished: bool = False  # a build is running, or was interrupted
+    foreign: dict[str, Any] = field(default_factory=dict)  # attributes that a user has added
 
     def arrays(self) -> dict[str, str]:
         """The array that holds each feature for readers."""
         return {column.recipe.name: array for array, column in self.columns.items() if not column.staged}
 
-    def to_json(self) -> bytes:
+    def array_of(self, recipe: Recipe) -> str | None:
+        return next((array for array, column in self.columns.items() if column.recipe == recipe), None)
+
+    def _cells(self, clips: list[Clip]) -> dict[str, Any]:
         cells: dict[str, Any] = dict.fromkeys(Clip._fields, ())
-        cells.update(zip(Clip._fields, zip(*self.clips, strict=True), strict=False))
+        cells.update(zip(Clip._fields, zip(*clips, strict=True), strict=False))
         keys = list(zip(cells["id"], cells["content"], strict=True))
-        features = {}
-        nodes = {id_: chunks.group_metadata({}) for id_ in sorted(set(cells["id"]))}
         for array, column in self.columns.items():
-            layout = {"width": column.width, "chunk_rows": column.chunk_rows, "staged": column.staged}
-            features[array] = {"recipe": asdict(column.recipe), **layout}
             extents = [column.extents.get(key, (None, None, None)) for key in keys]
             for position, name in enumerate(_EXTENT_COLUMNS):
                 cells[f"{array}_{name}"] = [extent[position] for extent in extents]
-            for id_, end in sorted(column.ends().items()):
-                if id_ in nodes:
-                    nodes[f"{id_}/{array}"] = column.metadata(array, end)
+        return cells
+
+    def _clips(self, cells: dict[str, Any]) -> list[Clip]:
+        """The reverse of ``_cells``. It enters the clips' extents into the columns."""
+        keys = list(zip(cells["id"], cells["content"], strict=True))
+        for array, column in self.columns.items():
+            extents = zip(*(cells[f"{array}_{name}"] for name in _EXTENT_COLUMNS), strict=True)
+            column.extents.update({key: at for key, at in zip(keys, extents, strict=True) if at[0] is not None})
+        return list(map(Clip._make, zip(*(cells[name] for name in Clip._fields), strict=True)))
+
+    def to_json(self) -> bytes:
+        features = {}
+        nodes = {id_: chunks.group_metadata({}) for id_ in {clip.id for clip in self.clips + self.set_aside}}
+        for array, column in self.columns.items():
+            layout = {"width": column.width, "chunk_rows": column.chunk_rows, "staged": column.staged}
+            features[array] = {"recipe": asdict(column.recipe), **layout}
+            nodes |= {
+                f"{id_}/{array}": column.metadata(array, end) for id_, end in column.ends().items() if id_ in nodes
+            }
         attributes = {
             "featstore_format": FORMAT_VERSION,
-            "machine": self.machine,
-            "layout": self.layout,
-            "roots": self.roots,
+            **{name: getattr(self, name) for name in _PLAIN},
             "settings": asdict(self.settings),
             "features": features,
-            "damaged": self.damaged,
-            "clips": cells,
+            "clips": self._cells(self.clips),
+            "set_aside": self._cells(self.set_aside),
+            **self.foreign,
         }
         # Being part of the record, the consolidated metadata cannot go stale.
         consolidated = {"kind": "inline", "must_understand": False, "metadata": dict(sorted(nodes.items()))}
@@ -121,27 +147,39 @@ class Table:
     @classmethod
     def from_json(cls, data: bytes, location: str) -> "Table":
         try:
-            attributes = json.loads(data).get("attributes", {})
-            version = attributes.get("featstore_format")
-            if version is None and ".zarr/" in location:
-                raise StoreError(
-                    f"{location} is a part of a store. Name the whole: {location.rpartition('.zarr/')[0]}.zarr"
-                )
-            if version is None:
-                raise StoreError(f"{location} is Zarr, but featstore did not write it. Choose another location.")
-            if version != FORMAT_VERSION:
-                raise StoreError(f"{location} has format {version}, which needs a newer featstore. Upgrade it.")
-            cells = attributes["clips"]
-            keys = list(zip(cells["id"], cells["content"], strict=True))
-            columns = {}
-            for array, feature in attributes["features"].items():
-                extents = zip(*(cells[f"{array}_{name}"] for name in _EXTENT_COLUMNS), strict=True)
-                held = {key: extent for key, extent in zip(keys, extents, strict=True) if extent[0] is not None}
-                columns[array] = Column(Recipe(**feature.pop("recipe")), **feature, extents=held)
-            clips = list(map(Clip._make, zip(*(cells[name] for name in Clip._fields), strict=True)))
-            about = (attributes[name] for name in ("machine", "layout", "roots"))
-            return cls(*about, Settings(**attributes["settings"]), columns, clips, attributes["damaged"])  # type: ignore[call-arg]
+            document = json.loads(data)
+            attributes = document.get("attributes", {})
+            _upgrade(attributes, location)
+            table = cls(
+                **{name: attributes.pop(name) for name in _PLAIN}, settings=Settings(**attributes.pop("settings"))
+            )
+            nodes = (document.get("consolidated_metadata") or {}).get("metadata", {})
+            described = {
+                node.partition("/")[2]: about for node, about in nodes.items() if "recipe" in about["attributes"]
+            }
+            for array, about in attributes.pop("features").items():
+                table.columns[array] = Column(Recipe(**about.pop("recipe")), **about, described=described.get(array))
+            table.clips, table.set_aside = (table._clips(attributes.pop(name)) for name in ("clips", "set_aside"))
+            table.foreign = attributes
+            return table
         except (ValueError, KeyError, TypeError, AttributeError):
             raise StoreError(
                 f"{location}/{RECORD} is damaged. Restore it, or delete the store and build again."
             ) from None
+
+
+def _upgrade(attributes: dict[str, Any], location: str) -> None:
+    """Bring a record's attributes to the current format, in place."""
+    version = attributes.pop("featstore_format", None)
+    if version is None and ".zarr/" in location:
+        raise StoreError(f"{location} is a part of a store. Name the whole: {location.rpartition('.zarr/')[0]}.zarr")
+    if version is None:
+        raise StoreError(f"{location} is Zarr, but featstore did not write it. Choose another location.")
+    if version not in (1, FORMAT_VERSION):
+        raise StoreError(f"{location} has format {version}, which needs a newer featstore. Upgrade it.")
+    if version == 1:
+        cells, settings = attributes["clips"], attributes["settings"]
+        cells["source"] = [None] * len(cells["id"])
+        cells["sr"] = [None if settings["resample"] else settings["sr"] or None] * len(cells["id"])
+        attributes["set_aside"] = dict.fromkeys(cells, ())
+        attributes["unfinished"] = any(feature["staged"] for feature in attributes["features"].values())

@@ -13,7 +13,8 @@ from featstore.store.values import ValueReader
 from featstore.store.writer import Writer
 
 _CHEAP_BYTES = 1 << 24  # a hole is closed at once if no more than this has to move
-_CHUNK_NAME = re.compile(r"c\.(\d+)\.0")
+_CHUNK = re.compile(r"c\.(\d+)\.0")
+_PARTIAL = re.compile(r"\.(zarr\.json|c\.\d+\.0)\.partial")
 
 
 def _by_id(column: Column) -> dict[str, list[ValueKey]]:
@@ -47,8 +48,11 @@ def flag(place: Place, damaged: Iterable[str]) -> None:
             place.touch(chunk)
 
 
-def find_damage(writer: Writer) -> set[tuple[str, ValueKey]]:
-    """The values that need repair. Reads only the chunks that are missing, touched since the commit, or known bad."""
+def find_damage(writer: Writer, *, remember: bool = True) -> set[tuple[str, ValueKey]]:
+    """The values that need repair. Reads only the chunks that are missing, touched since the commit, or known bad.
+
+    With ``remember``, chunks that prove intact are not read again.
+    """
     if not writer.exists:
         return set()
     table, files = writer.table, writer.place.files()
@@ -61,7 +65,7 @@ def find_damage(writer: Writer) -> set[tuple[str, ValueKey]]:
                 suspects[id_, array] = doubted
     found = list(_unreadable(table, writer.values, suspects)) if suspects else []
     table.damaged = sorted({chunk for *_, error in found for chunk in error.chunks})
-    if suspects and not found:
+    if remember and suspects and not found:
         writer.place.touch(RECORD)  # a copied store is read through once, not at every build
     return {(array, key) for array, key, _ in found}
 
@@ -95,8 +99,8 @@ def _compact(writer: Writer, array: str, keys: list[ValueKey], *, force: bool) -
 
 
 def _sweep(writer: Writer) -> None:
-    """Delete what the commit does not refer to. Arrays without a recipe are someone else's, and stay."""
-    used = {}  # chunks, by folder
+    """Delete those of our files that the commit does not refer to. Someone else's groups and arrays stay."""
+    used = {}  # the number of chunks, by array
     for array, column in writer.table.columns.items():
         for id_, end in column.ends().items():
             writer.describe(id_, array, end)
@@ -104,29 +108,24 @@ def _sweep(writer: Writer) -> None:
     folders = defaultdict(set)
     for folder, _, name in (key.rpartition("/") for key in writer.place.files()):
         folders[folder].add(name)
-    doomed, inhabited = [], {""}
-    for folder in sorted(folders, reverse=True):  # each after those inside it
-        names, parts = folders[folder], folder.split("/")
-        is_ours = len(parts) == 2 and (
-            folder in used or RECORD not in names or b'"recipe"' in writer.place.read(f"{folder}/{RECORD}")
-        )
-        unused = {name for name in names if folder == DRAFTS or name == f".{RECORD}.partial"}
-        if is_ours:
-            numbered = filter(None, map(_CHUNK_NAME.fullmatch, names))
-            unused |= {match[0] for match in numbered if int(match[1]) >= used.get(folder, 0)}
-            unused |= {name for name in names if name.endswith(".partial")}
-        if folder in used or folder in inhabited or names - unused - {RECORD} or (len(parts) > 1 and not is_ours):
-            inhabited.update([parts[0], "/".join(parts[:2])])
-        else:
-            unused = names
+    doomed, occupied = [f"{DRAFTS}/{name}" for name in folders.pop(DRAFTS, ())], set()
+    for folder, names in sorted(folders.items(), reverse=True):  # each after those inside it
+        unused = {name for name in names if _PARTIAL.fullmatch(name)}
+        if folder in used:
+            unused |= {name for name in names if (match := _CHUNK.fullmatch(name)) and int(match[1]) >= used[folder]}
+        elif folder and folder not in occupied and (writer.owns(folder) if RECORD in names else folder.count("/") == 1):
+            unused |= {name for name in names if name == RECORD or _CHUNK.fullmatch(name)}
         doomed += [f"{folder}/{name}".lstrip("/") for name in sorted(unused)]  # the metadata last
+        if names - unused:
+            occupied.add(folder.partition("/")[0])
     writer.remove(doomed)
 
 
 def finish(writer: Writer) -> None:
     """Commit, then leave each feature in the array of its own name, densely packed, with nothing else on disk."""
     table = writer.table
-    live = {(clip.id, clip.content) for clip in table.clips}
+    table.unfinished = False
+    live = {(clip.id, clip.content) for clip in table.clips + table.set_aside}
     for column in table.columns.values():
         column.extents = {key: extent for key, extent in column.extents.items() if key in live}
     writer.commit()

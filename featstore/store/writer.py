@@ -8,7 +8,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 
 from featstore.errors import DamagedError, StoreError
@@ -22,6 +22,7 @@ from featstore.store.values import ValueReader
 
 log = logging.getLogger(__name__)
 _OPEN_CHUNKS = 64
+_GROUP = json.dumps(chunks.group_metadata({}), indent=1).encode()
 _Site = tuple[str, str]  # an ID and an array
 
 
@@ -57,7 +58,7 @@ class Writer:
 
     def create(self) -> None:
         if not self.exists:
-            record = Table(self.table.machine, self.table.layout).to_json()
+            record = Table(self.table.machine, self.table.layout, unfinished=True).to_json()
             self.place.create(record)
             self._record = record
 
@@ -116,8 +117,10 @@ class Writer:
         self.create()
         self._written.add(site)
         self._unflushed.setdefault(site, self._positions.setdefault(site, 0))
-        if self._node(f"{site[0]}/{site[1]}") is None:
+        if self._node(node := "/".join(site)) is None:
             self.describe(*site, 0)
+        elif not self._positions[site] and not self.owns(node):
+            raise StoreError(f"{self.path}/{node} was not made by featstore, and is in the way. Rename it.")
         return column
 
     def _resume(self, site: _Site, column: Column) -> None:
@@ -138,11 +141,16 @@ class Writer:
             self._nodes[node] = _read(self.place, f"{node}/{RECORD}")
         return self._nodes[node]
 
+    def owns(self, node: str) -> bool:
+        """Whether featstore made this group or array. Users may keep their own beside them."""
+        data = self._node(node) or b""
+        return data == _GROUP or (node.count("/") == 1 and b'"recipe": {' in data and b'"vector": ' in data)
+
     def describe(self, id_: str, array: str, rows: int) -> None:
         """Give an array and its group their own metadata, for readers that do not use the record's copy."""
-        documents = {id_: chunks.group_metadata({}), f"{id_}/{array}": self.table.columns[array].metadata(array, rows)}
-        for node, document in documents.items():
-            if self._node(node) != (data := json.dumps(document, indent=1).encode()):
+        metadata = json.dumps(self.table.columns[array].metadata(array, rows), indent=1).encode()
+        for node, data in {id_: self._node(id_) or _GROUP, f"{id_}/{array}": metadata}.items():
+            if self._node(node) != data:
                 self.place.write(f"{node}/{RECORD}", data)
                 self._nodes[node] = data
 
@@ -180,12 +188,16 @@ class Writer:
 
 
 @contextmanager
-def writing(location: str | os.PathLike[str], blank: Table) -> Iterator[Writer]:
-    """The store's writer, once no other process has it. A new store starts from ``blank``, at its first write."""
+def writing(location: str | os.PathLike[str], blank: Table, *, lock: bool = True) -> Iterator[Writer]:
+    """The store's writer, once no other process has it. A new store starts from ``blank``, at its first write.
+
+    Without ``lock``, it must only be read from.
+    """
     place = place_at(location)
+    waiting = partial(log.warning, "Waiting for another build of %s to finish.", place.location)
     try:
         with (
-            place.locked(lambda: log.warning("Waiting for another build of %s to finish.", place.location)),
+            place.locked(waiting) if lock else nullcontext(),
             closing(Background(place.threads)) as background,
         ):
             yield Writer(place, blank, background)

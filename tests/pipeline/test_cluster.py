@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("distributed", reason="needs the cluster extra")
 pytest.importorskip("s3fs", reason="needs the s3 extra")
 
 import featstore
 from featstore import FeatstoreError
 from featstore.pipeline import cluster as coordinator
-from featstore.pipeline import shares, update
+from featstore.pipeline import execution, worker
 from featstore.store import upkeep
 from featstore.store.places import bucket, place_at
 from featstore.store.writer import Writer
@@ -41,14 +40,14 @@ def plant():
 
 
 def at_clip(monkeypatch, number, action):
-    stored, store = count(), update.Update._store
+    stored, store = count(), execution.Execution._store
 
-    def interrupted(self, item):
+    def interrupted(self, *item):
         if next(stored) == number:
             action()
-        store(self, item)
+        store(self, *item)
 
-    monkeypatch.setattr(update.Update, "_store", interrupted)
+    monkeypatch.setattr(execution.Execution, "_store", interrupted)
 
 
 def test_a_build_that_loses_a_worker_half_way_equals_a_local_one(cluster, plant, monkeypatch, shell):
@@ -68,8 +67,8 @@ def test_an_interrupted_coordinator_resumes_whatever_its_workers_still_write(clu
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(update, "_COMMIT_SECONDS", 0)
-        patch.setattr(update, "_COMMIT_SHARE", 1e9)
+        patch.setattr(execution, "_COMMIT_SECONDS", 0)
+        patch.setattr(execution, "_COMMIT_SHARE", 1e9)
         at_clip(patch, 10, interrupt)
         build(features=FEATURES, scheduler=cluster.address)
     assert len(contents("pump.zarr")) == 10
@@ -99,11 +98,11 @@ def test_a_worker_that_lacks_the_audio_or_the_store_stops_the_build_and_costs_no
 def test_a_worker_with_a_stale_copy_or_without_featstore_stops_the_build(cluster, monkeypatch):
     write("pump/a.wav")
     write("stale/a.wav")
-    absolute, probe = coordinator._absolute, shares.probe
+    absolute, probe = coordinator._absolute, worker.probe
     with monkeypatch.context() as patch:  # the worker finds the stale file where the coordinator finds its own
         stale = lambda r: r._replace(files=(r.files[0]._replace(location="stale/a.wav"),))  # noqa: E731
         patch.setattr(coordinator, "_absolute", lambda recording: absolute(stale(recording)))
-        patch.setattr(shares, "probe", lambda _: probe("pump/a.wav"))
+        patch.setattr(worker, "probe", lambda _: probe("pump/a.wav"))
         with pytest.raises(FeatstoreError, match="has another file at"):
             build(scheduler=cluster.address)
     assert featstore.open("pump.zarr").clips() == []
@@ -128,28 +127,21 @@ def test_a_wrong_address_is_named(shell, monkeypatch):
     assert not Path("pump.zarr").exists()
 
 
-@pytest.mark.parametrize(
-    ("package", "module", "options", "extra"),
-    [
-        ("distributed", "pipeline.cluster", {"scheduler": "127.0.0.1:1"}, "cluster"),
-        ("s3fs", "store.places.bucket", {"out": "s3://features"}, "s3"),
-    ],
-)
-def test_only_the_option_needs_its_extra(package, module, options, extra, monkeypatch):
+def test_only_s3_needs_its_extra(monkeypatch):
     write("pump/a.wav")
-    monkeypatch.setitem(sys.modules, package, None)
-    for name in (module, "store.places.objects"):
-        monkeypatch.delitem(sys.modules, f"featstore.{name}", raising=False)
+    monkeypatch.setitem(sys.modules, "s3fs", None)
+    for name in ("bucket", "objects"):
+        monkeypatch.delitem(sys.modules, f"featstore.store.places.{name}", raising=False)
     assert build().extracted == 1
-    with pytest.raises(FeatstoreError, match=rf"needs {package}.*pip install '\.\[{extra}\]'"):
-        featstore.build("pump", **options)
+    with pytest.raises(FeatstoreError, match=r"needs s3fs.*pip install '\.\[s3\]'"):
+        featstore.build("pump", "s3://features")
 
 
 def test_each_worker_of_a_machine_claims_another_card(tmp_path, monkeypatch):
-    monkeypatch.setattr(shares, "_claims", claims := [])
-    assert [shares.claim(tmp_path, ["a", "b", "c"]) for _ in range(4)] == [0, 1, 2, 0]
+    monkeypatch.setattr(worker, "_claims", claims := [])
+    assert [worker.claim(tmp_path, ["a", "b", "c"]) for _ in range(4)] == [0, 1, 2, 0]
     claims[1].release()  # as when its worker dies
-    assert shares.claim(tmp_path, ["c", "b"]) == 1
+    assert worker.claim(tmp_path, ["c", "b"]) == 1
 
 
 @pytest.mark.parametrize("where", ["folder", "s3"])

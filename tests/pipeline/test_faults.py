@@ -17,11 +17,11 @@ import zarr
 
 import featstore
 from featstore import DamagedError, StoreError
-from featstore.pipeline import update
+from featstore.pipeline import execution
 from featstore.store import chunks
 from tests.support import SR, assert_same, build, contents, counts, files, sound, write, write_many
 
-SMALL = [(chunks, "_CHUNK_BYTES", 12_000), (update, "_COMMIT_SECONDS", 0), (update, "_COMMIT_SHARE", 1e9)]
+SMALL = [(chunks, "_CHUNK_BYTES", 12_000), (execution, "_COMMIT_SECONDS", 0), (execution, "_COMMIT_SHARE", 1e9)]
 
 
 @pytest.fixture(autouse=True)
@@ -58,7 +58,8 @@ def build_until(step, error, **options):
 class World:
     """Recordings that change at random, and what their values must be."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, *, prune=True):
+        self.prune, self.stored = prune, set()  # every clip that the store has listed since it last could drop any
         self.rng, self.numbers, self.n_mels = random.Random(seed), count(), 128
         self.sounds = {}  # every sound that each path has ever held
         for _ in range(8):
@@ -91,7 +92,7 @@ class World:
 
     @property
     def options(self):
-        return {"params": {"logmel": {"n_mels": self.n_mels}}, "window": 1, "prune": True}
+        return {"params": {"logmel": {"n_mels": self.n_mels}}, "window": 1, "prune": self.prune}
 
     def assert_whole(self):
         """Every clip that the store shows is the whole, right value of something that its file has held."""
@@ -100,12 +101,34 @@ class World:
         store = featstore.open("pump.zarr")
         for clip in store.clips():
             value, n_mels = store.read(clip, "logmel"), store.recipe("logmel").params["n_mels"]
-            parts = [y[round(clip.start * SR) : round(clip.end * SR)] for y in self.sounds[Path("pump", clip.path)]]
+            sounds = self.sounds[Path("pump", clip.path.partition("~")[0])]
+            parts = [y[round(clip.start * SR) : round(clip.end * SR)] for y in sounds]
             expected = (featstore.extract(y, SR, "logmel", n_mels=n_mels) for y in reversed(parts) if len(y))
             assert any(value.shape == x.shape and np.allclose(value, x, atol=1e-3) for x in expected)
 
+    def harm(self):
+        """Delete, overwrite, empty or restore one recording or many."""
+        paths = sorted(self.sounds)
+        action = self.rng.choice(["delete", "overwrite", "empty", "restore"])
+        for path in self.rng.sample(paths, self.rng.choice([1, 1, len(paths) // 2])):
+            if action == "delete":
+                path.unlink(missing_ok=True)
+            elif action == "empty":
+                path.write_bytes(b"")
+            else:
+                self.record(path, self.rng.choice(self.sounds[path]) if action == "restore" else None)
+        self.record(self.new_path())
+
+    def assert_nothing_lost(self):
+        """Every value that the store has ever shown can still be read, bit for bit."""
+        if Path("pump.zarr").exists():
+            store = featstore.open("pump.zarr")
+            values = {store.read(clip, "logmel").tobytes() for clip in store.clips() + store.set_aside}
+            assert self.stored <= values
+            self.stored = values
+
     def assert_ends_like_a_clean_build(self):
-        build(**self.options)
+        build(**self.options | {"prune": True})
         shutil.rmtree("clean", ignore_errors=True)
         build(out="clean", **self.options)
         assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))
@@ -122,6 +145,50 @@ def test_random_changes_and_kills_end_equal_to_a_clean_build(seed):
         world.assert_whole()
         if turn % 5 == 4:
             world.assert_ends_like_a_clean_build()
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_without_prune_random_harm_and_kills_lose_no_stored_value(seed):
+    world, fates = World(seed, prune=False), set()
+    for _ in range(20):
+        world.harm()
+        if build_until(int(world.rng.expovariate(1 / 40)), Killed(), **world.options):
+            about = featstore.info("pump.zarr")
+            assert not about["unfinished"]
+            fates |= {fate for fate in ("archived", "set_aside") if about[fate]}
+        world.assert_whole()
+        world.assert_nothing_lost()
+    assert fates
+    world.assert_ends_like_a_clean_build()
+
+
+@pytest.mark.parametrize("before", [0, 5])
+def test_a_killed_build_is_marked_until_one_finishes(before, shell):
+    if write_many("pump", before):
+        build()
+    write_many("pump", 20, before)
+    assert not build_until(12, Killed())
+    assert "unfinished" in shell("featstore info pump.zarr").out
+    build()
+    assert "unfinished" not in shell("featstore info pump.zarr").out
+
+
+def test_a_kill_does_not_change_whether_lost_clips_are_few_or_many():
+    paths = write_many("pump", 20)
+    build()
+    for path in paths:
+        write(path, sound(("new", path)))
+    assert not build_until(8, Killed())
+    assert (build().archived, len(contents("pump.zarr"))) == (20, 40)
+
+
+def test_a_change_of_window_survives_a_kill_and_a_second_change():
+    for name in "abc":
+        write(f"pump/{name}.wav", sound(name, 4))
+    build()
+    assert not build_until(25, Killed(), window=0.5)
+    result = build(window=1)
+    assert (result.archived, result.set_aside, len(contents("pump.zarr"))) == (0, 0, 12)
 
 
 @pytest.mark.parametrize("n_mels", [128, 64])
@@ -177,7 +244,7 @@ def test_100_real_kills_lose_nothing():
         longest *= 1.1 if process.exitcode else 0.7  # keeps the kills spread over the whole build on any machine
         world.assert_whole()
         after = {clip.path for clip in featstore.open("pump.zarr").clips()} if before else set()
-        unedited = {clip.path for clip in before if len(world.sounds[Path("pump", clip.path)]) == 1}
+        unedited = {clip.path for clip in before if len(world.sounds.get(Path("pump", clip.path), ())) == 1}
         assert {path for path in unedited if Path("pump", path).exists()} <= after
     world.assert_ends_like_a_clean_build()
 
@@ -251,7 +318,7 @@ def test_readers_during_builds_get_right_values_even_as_they_move():
         try:
             for path in paths[:4]:
                 path.unlink()
-                assert build().removed == 1
+                assert build(prune=True).removed == 1
         finally:
             finished.set()
     assert [reader.exception() for reader in readers] == [None, None]

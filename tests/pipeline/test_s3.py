@@ -15,7 +15,7 @@ pytest.importorskip("s3fs", reason="needs the s3 extra")
 
 import featstore
 from featstore import StoreError
-from featstore.pipeline import update
+from featstore.pipeline import execution
 from featstore.store import chunks
 from featstore.store.places import lease, place_at
 from featstore.store.places.objects import Objects
@@ -49,15 +49,15 @@ def test_building_rebuilding_and_training_equal_those_on_disk(s3, shell):
 
     paths[0].unlink()
     write(paths[1], sound("edited"))
-    assert counts(build(out=store)) == (1, 15, 1, 0)
+    assert counts(build(out=store, prune=True)) == (1, 15, 2, 0)
     assert counts(build(out=store, params={"logmel": {"n_mels": 64}})) == (16, 0, 0, 0)
     assert_equals_a_local_build(s3, params={"logmel": {"n_mels": 64}})
     assert [key for key in s3.find(s3.out) if "pump.zarr/" not in key] == []
 
 
 def test_a_kill_at_any_step_leaves_the_last_commit(s3, monkeypatch):
-    monkeypatch.setattr(update, "_COMMIT_SECONDS", 0)
-    monkeypatch.setattr(update, "_COMMIT_SHARE", 1e9)
+    monkeypatch.setattr(execution, "_COMMIT_SECONDS", 0)
+    monkeypatch.setattr(execution, "_COMMIT_SHARE", 1e9)
     write_many("pump", 12)
     build(out="local")
     expected, call, shown = contents("local/pump.zarr"), Objects._call, []

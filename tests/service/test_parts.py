@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import requests
-import torch
 from fastapi import Request
 
 import featstore
-from featstore.audio.decode import decode, decode_whole
+from featstore.audio.decode import Piece, decode, decode_whole
 from featstore.audio.files import loose_file
+from featstore.compute.clips import ClipPipeline
 from featstore.compute.engine import Engine
 from featstore.features.recipes import make_recipe
 from featstore.service import app, limits
@@ -82,14 +82,15 @@ def test_a_clip_that_breaks_its_batch_fails_alone(monkeypatch):
 
     def fragile(engine, signals):
         go.wait()
-        if any(signal is clips[-1] for signal in signals):
+        if any(np.array_equal(signal, clips[-1]) for signal in signals):
             raise RuntimeError("broken")
         return compute(engine, signals)
 
     monkeypatch.setattr(Engine, "__call__", fragile)
     monkeypatch.setattr(Engine, "workers", 1)
-    batcher, recipe = Batcher(torch.device("cpu"), sizes.append), make_recipe("logmel", SR, {})
-    *results, broken = [batcher.submit(recipe, clip, lambda rows: rows) for clip in clips]
+    batcher, pipeline = Batcher(sizes.append), ClipPipeline([make_recipe("logmel", SR, {})], 0, "cpu")
+    pending = [pipeline.prepare("", Piece(clip[:, None], SR, 0, None, True)) for clip in clips]
+    *results, broken = [batcher.submit(pipeline, each, lambda clip: clip.values["logmel"]) for each in pending]
     go.set()
     assert str(broken.exception()) == "broken"
     assert sizes[-1] > 1

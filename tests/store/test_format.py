@@ -30,7 +30,7 @@ def fan():
 def test_plain_zarr_and_xarray_read_the_same_values(fan, consolidated):
     root = zarr.open_group("fan.zarr", mode="r", use_consolidated=consolidated)
     assert sorted(root.group_keys()) == ["id_00", "id_02"]
-    assert root.attrs["featstore_format"] == 1
+    assert root.attrs["featstore_format"] == 2
     for id_ in fan.ids:
         dataset = xarray.open_zarr("fan.zarr", group=id_, consolidated=consolidated, chunks=None)
         for name in ("logmel", "mixed"):
@@ -63,7 +63,7 @@ def test_a_newer_format_or_a_foreign_folder_is_left_alone():
     write("pump/a.wav")
     build()
     record = json.loads(Path("pump.zarr/zarr.json").read_text())
-    record["attributes"]["featstore_format"] = 2
+    record["attributes"]["featstore_format"] = 99
     Path("pump.zarr/zarr.json").write_text(json.dumps(record))
     zarr.create_group("other/pump.zarr")
     write("mine/pump.zarr/precious.wav")

@@ -8,12 +8,13 @@ import json
 import os
 import secrets
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
 
+import numpy as np
 from distributed import get_worker
 from filelock import BaseFileLock, FileLock, Timeout
 from xxhash import xxh3_64_hexdigest
@@ -21,15 +22,14 @@ from xxhash import xxh3_64_hexdigest
 from featstore.audio.files import loose_file
 from featstore.datasets.recording import Recording
 from featstore.errors import FeatstoreError
-from featstore.features.recipes import Recipe
 from featstore.internal.devices import resolve_device
 from featstore.internal.memory import keep_freed_memory
 from featstore.internal.parallel import Background
-from featstore.pipeline.extracting import Decoded, Extraction, Outcome
+from featstore.pipeline.execution import Extracted, Job, extract_here
 from featstore.store import chunks
 from featstore.store.chunks import Packer, Rows
 from featstore.store.places import Place, place_at
-from featstore.store.table import DRAFTS, Settings
+from featstore.store.table import DRAFTS
 
 _PROBED = 1 << 14
 _claims: list[BaseFileLock] = []  # held for as long as this process lives
@@ -37,15 +37,12 @@ _setting_up = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Plan:
+class Common:
     """What all shares of one build have in common."""
 
     store: str
-    held: str  # the key of a draft that lists, per array, the contents that need no computing
-    recipes: Mapping[str, Recipe]
-    settings: Settings
-    device: str
-    frontend: str | None
+    stored: str  # the key of a draft that holds the job's ``stored``, which is too large to send with each share
+    job: Job
 
 
 @dataclass
@@ -58,24 +55,22 @@ class Drafts:
 
 @dataclass
 class Report:
-    """Each outcome has its values, or their extents within the drafts."""
+    """Each clip has its values, or their extents within the drafts."""
 
     worker: str
-    outcomes: list[Outcome] = field(default_factory=list)
+    clips: list[Extracted] = field(default_factory=list)
     drafts: dict[tuple[str, str], Drafts] = field(default_factory=dict)  # by ID and array
-    copies: dict[str, str | None] = field(
-        default_factory=dict
-    )  # a probe of each file that may not be the coordinator's
+    copies: dict[str, str | None] = field(default_factory=dict)  # probes of files that may not be the coordinator's
 
 
 class _Drafter:
     """Packs one ID's values of one array. If too few to fill chunks well, they go to the coordinator."""
 
-    def __init__(self, array: str, width: int, place: Place, background: Background):
+    def __init__(self, array: str, feature: str, width: int, place: Place, background: Background):
         self.drafts, self._array, self._place, self._background = Drafts(width), array, place, background
-        self._name, self._size = secrets.token_hex(8), chunks.rows_per_chunk(width)
+        self._feature, self._name, self._size = feature, secrets.token_hex(8), chunks.rows_per_chunk(width)
         self._packer = Packer((self._size, width), self._write)
-        self._waiting: list[Decoded] = []
+        self._waiting: list[Extracted] = []
         self._rows = 0
 
     def _write(self, index: int, chunk: Rows) -> None:
@@ -85,12 +80,12 @@ class _Drafter:
     def _pack(self, unused: int) -> None:
         if unused <= chunks.MOST_UNUSED * self._rows:
             for item in self._waiting:
-                item.extents[self._array] = self._packer.add(item.values.pop(self._array))
+                item.extents[self._array] = self._packer.add(np.atleast_2d(item.clip.values.pop(self._feature)))
             self._waiting.clear()
 
-    def add(self, item: Decoded) -> None:
+    def add(self, item: Extracted) -> None:
         self._waiting.append(item)
-        self._rows += len(item.values[self._array])
+        self._rows += len(np.atleast_2d(item.clip.values[self._feature]))
         self._pack(self._size)
 
     def close(self) -> None:
@@ -123,9 +118,9 @@ def _own_device(name: str) -> str:
 
 
 @lru_cache(maxsize=2)
-def _held(store: str, key: str) -> dict[str, frozenset[str]]:
+def _stored(store: str, key: str) -> dict[str, frozenset[str]]:
     try:
-        return {array: frozenset(contents) for array, contents in json.loads(place_at(store).read(key)).items()}
+        return {name: frozenset(contents) for name, contents in json.loads(place_at(store).read(key)).items()}
     except FileNotFoundError:
         raise FeatstoreError(
             f"The worker {get_worker().address} does not see {store}. "
@@ -141,30 +136,29 @@ def probe(location: str) -> str | None:
     return None
 
 
-def extract(plan: Plan, recordings: Sequence[Recording]) -> Report:
-    report, place = Report(get_worker().address), place_at(plan.store)
-    for recipe in plan.recipes.values():
+def extract(common: Common, recordings: Sequence[Recording]) -> Report:
+    report, place = Report(get_worker().address), place_at(common.store)
+    for recipe in common.job.arrays.values():
         if not recipe.computable:
             raise FeatstoreError(f"The worker {report.worker} has another version of featstore. Install the same one.")
     with _setting_up:
         keep_freed_memory()
-        held, device = _held(plan.store, plan.held), _own_device(plan.device)
+        job = common.job._replace(stored=_stored(common.store, common.stored), device=_own_device(common.job.device))
     for file in (file for recording in recordings for file in recording.files if file.location not in report.copies):
         if loose_file(file.path, file.location).stamp != file.stamp:  # on a shared file system they are equal
             report.copies[file.location] = probe(file.location)
     drafters: dict[tuple[str, str], _Drafter] = {}
     with closing(Background(place.threads)) as background:
-        for outcome in Extraction(plan.recipes, held, plan.settings, device, plan.frontend).run(recordings):
-            report.outcomes.append(outcome)
-            if not isinstance(outcome, Decoded):
-                report.copies |= {file.location: probe(file.location) for file in outcome.recording.files}
-                continue
-            outcome.signals = {}
-            for array, rows in list(outcome.values.items()):
-                outcome.values[array] = rows.copy()  # a view would hold on to its whole batch
-                if (site := (outcome.recording.id, array)) not in drafters:
-                    drafters[site] = _Drafter(array, rows.shape[1], place, background)
-                drafters[site].add(outcome)
+        for item in extract_here(job, recordings):
+            report.clips.append(item)
+            if item.clip.problem:
+                report.copies |= {file.location: probe(file.location) for file in item.recording.files}
+            for array, recipe in job.arrays.items():
+                if (value := item.clip.values.get(recipe.name)) is not None:
+                    item.clip.values[recipe.name] = value.copy()  # a view would hold on to its whole batch
+                    if (site := (item.recording.id, array)) not in drafters:
+                        drafters[site] = _Drafter(array, recipe.name, value.shape[-1], place, background)
+                    drafters[site].add(item)
         for drafter in drafters.values():
             drafter.close()
         background.wait()

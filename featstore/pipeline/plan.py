@@ -1,0 +1,180 @@
+"""From a store's table, the recordings and a request to the plan of a build. Planning changes nothing."""
+
+import re
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from featstore.datasets import Dataset
+from featstore.datasets.recording import Recording
+from featstore.errors import FeatstoreError, StoreError
+from featstore.features.recipes import Recipe
+from featstore.pipeline import inventory
+from featstore.pipeline.inventory import Inventory, Name, by_name, describe, name_of, stamp_of
+from featstore.pipeline.request import Request
+from featstore.pipeline.survey import Survey
+from featstore.store import arrays
+from featstore.store.table import Clip, Settings, Table, ValueKey
+
+
+@dataclass(frozen=True)
+class Plan:
+    dataset: Dataset
+    request: Request
+    settings: Settings
+    recipes: list[Recipe]
+    previous: list[str]  # if the settings change, the options that would keep them
+    intact: dict[str, frozenset[ValueKey]]  # by feature, the values that need no computing
+    listed: list[Clip]  # the store's clips before the build
+    set_aside: list[Clip]
+    known: dict[Name, list[Clip]]  # the clips of unchanged recordings, and of those outside --snr
+    read: list[Recording]
+    cached: int  # clips of the recordings that are not read
+    files: dict[str, int]  # how many recordings are new, changed, incomplete and unchanged
+    expected: Inventory | None = None  # only if the audio was read in advance
+
+    def settle(self, found: Mapping[Name, Sequence[Clip]]) -> Inventory:
+        """The store's clips once the recordings have been read. What was expected to be set aside is."""
+        set_aside = self.expected.set_aside if self.expected else self.set_aside
+        leaving = {clip.content for clip in set_aside}
+        return inventory.settle([clip for clip in self.listed if clip.content not in leaving], set_aside, found)
+
+
+def cannot_recompute(path: str, previous: Sequence[str], clips: Sequence[Clip]) -> FeatstoreError:
+    return FeatstoreError(
+        f"The settings have changed, but {len(clips):,} clips of {path} cannot be recomputed: their audio is missing, "
+        f"unusable or outside --snr (such as {clips[0].path}). "
+        f"Go back with {' '.join(previous)}, choose another --out, or drop missing clips with --prune."
+    )
+
+
+def _check_root(path: str, table: Table, dataset: Dataset, changed: Sequence[Recording], survey: Survey) -> None:
+    """Under a new root or layout, the recordings must be the same audio, or new IDs or SNRs of the same data set."""
+    if dataset.root in table.roots and dataset.layout == table.layout:
+        return
+    units, kinds = {name_of(clip)[:2] for clip in table.clips}, {re.sub(r"\d+", "", clip.id) for clip in table.clips}
+    extends = all((r.id, r.snr) not in units and re.sub(r"\d+", "", r.id) in kinds for r in changed)
+    if extends and dataset.layout == table.layout:
+        return
+    if not survey.holds_any(changed, table.settings.window, {clip.content for clip in table.clips}):
+        raise FeatstoreError(
+            f"{path} holds other recordings ({table.layout}, from {table.roots[-1]}) than those now in {dataset.root}. "
+            "Choose another --out, add them under that root with new names, or replace the store's clips with --prune."
+        )
+
+
+def _check_depth(path: str, table: Table, dataset: Dataset) -> None:
+    """A folder's IDs and labels come from the path below the root, so a deeper root would misread its clips."""
+    if dataset.layout == "folder" and dataset.root.startswith(f"{table.roots[-1]}/"):
+        raise FeatstoreError(
+            f"{dataset.root} is only a part of {table.roots[-1]}, which {path} was built from. Use that --root, "
+            "choose another --out, or replace the store's clips with --prune."
+        )
+
+
+def _previous_options(table: Table, settings: Settings, recipes: Sequence[Recipe]) -> list[str]:
+    """How the stored values differ from those wanted, as the options that would keep them."""
+    options = []
+    if table.clips and table.settings.window != settings.window:
+        options.append(f"--window {table.settings.window or 0:g}")
+    stored = {name: table.columns[array].recipe for name, array in table.arrays().items()}
+    for new in recipes:
+        old = stored.get(new.name, new)
+        options += [f"--sr {old.sr}"] * (old.sr != new.sr) + [f"--channel {old.channel}"] * (old.channel != new.channel)
+        options += [f"--set {new.name}.{key}={value}" for key, value in old.params.items() if value != new.params[key]]
+        options += ["the previous featstore"] * (old.version != new.version)
+    return list(dict.fromkeys(options))
+
+
+def _intact(table: Table, recipe: Recipe, damaged: Container[tuple[str, ValueKey]]) -> frozenset[ValueKey]:
+    array = table.array_of(recipe)
+    return (
+        frozenset(key for key in table.columns[array].extents if (array, key) not in damaged) if array else frozenset()
+    )
+
+
+def _same_file(recording: Recording, clips: Sequence[Clip] | None, settings: Settings) -> bool:
+    """Whether these are all the recording's clips, cut under ``settings``. Format 1 did not note their source."""
+    return bool(clips and clips[0].source and clips[0].stamp == stamp_of(recording, settings))
+
+
+def _with_forecast(plan: Plan, stored: Mapping[Name, list[Clip]], before: Settings, survey: Survey) -> Plan:
+    """Read the changed recordings in advance, cut as the store cut them, to know which clips will be lost."""
+    same = {name_of(r) for r in plan.read if _same_file(r, stored.get(name_of(r)), before)}
+    found = survey.clips([r for r in plan.read if name_of(r) not in same], before.window)
+    # Clips that will be cut anew are then known by their source.
+    sources = {clip.content: clip.source for clips in found.values() for clip in clips}
+    listed = [clip._replace(source=sources.get(clip.content, clip.source)) for clip in plan.listed]
+    expected = inventory.settle(listed, plan.set_aside, plan.known | {name: stored[name] for name in same} | found)
+    return replace(plan, listed=listed, expected=expected)
+
+
+def make_plan(
+    path: str,
+    table: Table,
+    damaged: Container[tuple[str, ValueKey]],
+    dataset: Dataset,
+    recordings: Sequence[Recording],
+    request: Request,
+    survey: Survey,
+) -> Plan:
+    """The plan for the store at ``path``, whose ``damaged`` values are given by array and key.
+
+    Raises:
+        FeatstoreError: The recordings do not belong in this store, or new settings would cost it clips that are in use.
+    """
+    if table.layout == arrays.LAYOUT:
+        raise StoreError(f"{path} was made by from_arrays. Choose another --out.")
+    settings, stored, aside = request.settings(table.settings), by_name(table.clips), by_name(table.set_aside)
+    unchanged: list[Recording] = []
+    changed: list[Recording] = []
+    for recording in recordings:
+        inventory.group_of(recording, settings)  # a pattern that does not fit stops the build before it starts
+        clips = stored.get(name := name_of(recording))
+        if recording.files[0].stamp is None and clips:  # the file is gone, but a manifest still describes it
+            described = describe(recording, clips, clips[0].stamp, settings)
+            stored[name] = [clip._replace(archived=clips[0].archived) for clip in described]
+        elif recording.files[0].stamp or name not in aside:
+            (unchanged if _same_file(recording, clips, settings) else changed).append(recording)
+
+    if table.clips and not request.prune:
+        _check_depth(path, table, dataset)
+        if not unchanged:
+            _check_root(path, table, dataset, changed, survey)
+    if isinstance(request.channel, int):
+        survey.check_channel(changed, request.channel)
+    example = f"With --sr, {table.machine}"
+    if not settings.resample:
+        rate, example = survey.common_rate(changed, settings.sr if unchanged else None)
+        # Without one readable file any rate will do: each is about to be skipped and named.
+        settings = replace(settings, sr=rate or settings.sr or 48_000)
+    recipes = request.recipes(table, settings, example)
+    intact = {recipe.name: _intact(table, recipe, damaged) for recipe in recipes}
+
+    known = {name_of(r): describe(r, stored[name_of(r)], stamp_of(r, settings), settings) for r in unchanged}
+    complete = frozenset.intersection(*intact.values())
+    incomplete = [r for r in unchanged if not complete.issuperset([(c.id, c.content) for c in known[name_of(r)]])]
+    cached = sum(map(len, known.values())) - sum(len(known[name_of(r)]) for r in incomplete)
+    elsewhere = {name: clips for name, clips in stored.items() if request.snr not in (None, name[1])}
+    new = sum(name_of(recording) not in stored for recording in changed)
+    files = {"new": new, "changed": len(changed) - new, "incomplete": len(incomplete)}
+    plan = Plan(
+        dataset=dataset,
+        request=request,
+        settings=settings,
+        recipes=recipes,
+        previous=_previous_options(table, settings, recipes),
+        intact=intact,
+        listed=[clip for clips in stored.values() for clip in clips],
+        set_aside=table.set_aside,
+        known=known | elsewhere,
+        read=sorted(incomplete + changed, key=lambda recording: recording.id),  # each array is written in one go
+        cached=cached,
+        files={**files, "unchanged": len(unchanged) - len(incomplete)},
+    )
+    if plan.previous and elsewhere:
+        raise cannot_recompute(path, plan.previous, [clip for clips in elsewhere.values() for clip in clips])
+    if plan.previous or (request.dry_run and (table.set_aside or stored.keys() - plan.known.keys())):
+        plan = _with_forecast(plan, stored, table.settings, survey)
+    if plan.previous and plan.expected and plan.expected.archived and not request.prune:
+        raise cannot_recompute(path, plan.previous, plan.expected.archived)
+    return plan
