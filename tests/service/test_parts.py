@@ -31,7 +31,7 @@ WAV = encoded(sound(0))
 def held(monkeypatch):
     """A service in this process, whose one route answers once ``.go`` is set."""
     (port,), running = servers.free_ports(1), []
-    service, go, entered = featstore.Service("held", "127.0.0.1", port), threading.Event(), threading.Semaphore(0)
+    service, go, entered = app.Service("held", "127.0.0.1", port), threading.Event(), threading.Semaphore(0)
     monkeypatch.setattr(app, "gc", SimpleNamespace(freeze=lambda: None, set_threshold=lambda _: None))
     monkeypatch.setattr(app, "keep_freed_memory", lambda: None)
     run = app.uvicorn.Server.run
