@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import torch
 
 log = logging.getLogger(__name__)
+_OPERATIONS = ("matmul", "conv", "rnn")  # each has a precision switch, under its backend's
 _precision_lock = threading.Lock()
 _precision_users: Counter[str] = Counter()
 _saved_precision: dict[str, dict[str, str]] = {}
@@ -71,7 +72,7 @@ def resolve_device(name: "str | torch.device" = "auto") -> "torch.device":
 
 
 def _force_ieee(backend: str) -> dict[str, str]:
-    """Set a backend's products and convolutions to full precision, and return the settings that undo it.
+    """Set a backend's operations to full precision, and return the settings that undo it.
 
     A switch that is unset reads as its parent does, and writing that value back would stop it from following the
     parent. So each switch is read while its parent cannot show through.
@@ -79,14 +80,14 @@ def _force_ieee(backend: str) -> dict[str, str]:
     import torch
 
     read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
-    if {read(backend, "matmul"), read(backend, "conv")} <= {"ieee", "none"}:
+    if {read(backend, operation) for operation in _OPERATIONS} <= {"ieee", "none"}:
         return {}
     root = read("generic", "all")
     write("generic", "all", "none")
     saved = {"all": read(backend, "all")}
     write("generic", "all", root)
     write(backend, "all", "ieee")
-    for operation in ("matmul", "conv"):
+    for operation in _OPERATIONS:
         if (mode := read(backend, operation)) != "ieee":
             saved[operation] = mode
             write(backend, operation, "ieee")

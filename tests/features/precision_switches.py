@@ -12,8 +12,8 @@ from featstore.internal.devices import full_precision
 
 backends = torch.backends
 SWITCHES = {
-    "cuda": [backends.cuda.matmul, backends.cudnn.conv],
-    "cpu": [backends.mkldnn.matmul, backends.mkldnn.conv],
+    "cuda": [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn],
+    "cpu": [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn],
 }
 CHANGES = [
     "backends.fp32_precision = 'tf32'",
