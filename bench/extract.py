@@ -90,6 +90,11 @@ def _lead(results: dict[tuple[str, str], Result], peers: Sequence[str]) -> str:
     return f"{min(theirs) / median(results[tools.OURS, 'cpu'].milliseconds):.1f}x" if theirs else report.NOT_MEASURED
 
 
+def left_out() -> list[str]:
+    """A sentence for each peer that could not be imported."""
+    return [f"{name} is left out ({error})." for name, error in tools.LEFT_OUT.items()]
+
+
 def tables(results: Results) -> str:
     columns = [(name, "cpu") for name in (tools.OURS, *_PEERS)]
     columns += [(name, "cuda") for name in tools.TOOLS if name not in ("librosa", "audioFlux")]
@@ -108,6 +113,7 @@ def tables(results: Results) -> str:
             report.table([*about, "vs librosa", "vs fastest peer", *names], speeds),
             "Peak memory above the input, results included; and the error against librosa as a share of the tolerance.",
             report.table([*about, *names], costs),
+            *left_out(),
         ]
     )
 

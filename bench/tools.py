@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -97,10 +96,15 @@ TOOLS: dict[str, tuple[Callable[[Recipe, str], Extract], tuple[str, ...], str]] 
 
 # Workers are forked from a process that has run this, so that none pays for imports or librosa's compilation.
 INSTALLED = []
+LEFT_OUT = {}  # each peer that is missing or refuses to load, and its error
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
     for _name, _tool in TOOLS.items():
-        with suppress(ImportError, OSError):
+        try:
             import_module(_tool[2])
             INSTALLED.append(_name)
+        except Exception as _error:  # torchaudio raises RuntimeError beside a torch for another CUDA version
+            if _name.startswith(OURS):
+                raise
+            LEFT_OUT[_name] = f"{type(_error).__name__}: {_error}".splitlines()[0]
     make_recipe("mixed", 16_000, {}).feature.reference(np.random.default_rng(0).random(4096, np.float32))
