@@ -26,5 +26,6 @@ lint: setup
 	$(BIN)/mypy
 
 # Installs nothing: it uses the environment if there is one, else whatever $(PYTHON) can import.
+# It needs pytest and the ordinary dependencies, but not PyAV, an extra or an installed featstore.
 gpu-check:
 	$(if $(wildcard $(VENV)/.installed),$(BIN)/python,$(PYTHON)) -m bench gpu-check

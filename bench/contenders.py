@@ -8,10 +8,10 @@ import time
 import warnings
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
@@ -31,6 +31,14 @@ class Setup(NamedTuple):
     device: str
     cores: int
     processes: int  # 1, or one per core
+
+
+def _resident_bytes(*, peak: bool = False) -> int:
+    """This process's memory, now or at its peak. On macOS, always the peak."""
+    most = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    if sys.platform == "darwin":
+        return most
+    return 1024 * most if peak else int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
 
 
 def _timed(call: Callable[[], object], device: str, seconds: float) -> float:
@@ -76,7 +84,7 @@ def _serve(setup: Setup, worker: int, tape: NDArray[np.int16], pipe: Connection)
     first = audio[0]
     if setup.device == "cuda":
         audio = [torch.from_numpy(y).cuda() for y in audio] if case.ragged else torch.from_numpy(audio).cuda()
-    before = torch.cuda.memory_allocated() if setup.device == "cuda" else psutil.Process().memory_info().rss
+    before = torch.cuda.memory_allocated() if setup.device == "cuda" else _resident_bytes()
 
     extract = tools.TOOLS[setup.tool][0](recipe, setup.device)
     value = extract(audio[0][None])[0]
@@ -86,12 +94,15 @@ def _serve(setup: Setup, worker: int, tape: NDArray[np.int16], pipe: Connection)
     elif count > 1:
         run()
     samples = sum(len(y) for y in audio[:count])
-    pipe.send(None)
-    while pipe.recv():
-        pipe.send(samples / _timed(run, setup.device, _PASS_SECONDS))
+    rate = None
+    while True:
+        torch.cuda.empty_cache()  # the other contenders need the card's memory for their turns
+        pipe.send(rate)
+        if not pipe.recv():
+            break
+        rate = samples / _timed(run, setup.device, _PASS_SECONDS)
 
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    peak = torch.cuda.max_memory_allocated() if setup.device == "cuda" else peak
+    peak = torch.cuda.max_memory_allocated() if setup.device == "cuda" else _resident_bytes(peak=True)
     error = 0.0
     if setup.tool != "librosa" and not worker:
         found = reference.compare(torch.as_tensor(value).cpu().numpy(), first, recipe)

@@ -6,7 +6,6 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import soxr
 
@@ -86,6 +85,8 @@ def test_classify_keeps_a_line_per_file_in_numeric_order(home, shell):
 
 
 def test_the_onnx_file_averages_the_folds(home):
+    import onnxruntime  # gpu-check collects this file without the extras
+
     session, store = (
         onnxruntime.InferenceSession(train.export(home / "run", "a.onnx")),
         featstore.open(home / "fan.zarr"),
