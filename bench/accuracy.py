@@ -18,10 +18,12 @@ import train
 from bench import protocols, report
 from bench.protocols import Scorer, Task, fitted
 from featstore import Clip
-from train.clips.selection import hold_out
-from train.detectors import Scored, detector_class, neighbours
-from train.detectors.neural import FcUnetDetector
+from train.baseline.selection import hold_out
+from train.baseline.thresholds import Scored
+from train.detectors import neighbours
+from train.detectors.fc_unet import FcUnetDetector
 from train.detectors.signature import Signature
+from train.models import detector_class
 
 log = logging.getLogger("featstore.bench")
 PARTS = ("detectors", "signature", "fc-unet", "comparison", "classifier")
@@ -70,15 +72,13 @@ def _remembered(scorer: Scorer) -> Scorer:
 
 @cache
 def _default(model: str) -> Scorer:
-    return _remembered(fitted(detector_class(model), model))
+    return _remembered(fitted(detector_class(model)))
 
 
 def _alone(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
     """``signature`` on each ID without the others."""
     parts = [
-        fitted(Signature, "signature")(
-            Task(task.store, *([c for c in clips if c.id == id_] for clips in task[1:])), seed
-        )
+        fitted(Signature)(Task(task.store, *([c for c in clips if c.id == id_] for clips in task[1:])), seed)
         for id_ in task.store.ids
     ]
     return [s for held_out, _ in parts for s in held_out], [s for _, test in parts for s in test]
@@ -96,7 +96,7 @@ def _with_residual(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
 
 
 def _patched(**constants: float) -> Scorer:
-    return patch.multiple(neighbours, **constants)(fitted(Signature, "signature"))  # type: ignore[call-overload]
+    return patch.multiple(neighbours, **constants)(fitted(Signature))  # type: ignore[call-overload]
 
 
 def _table(title: str, scorers: Mapping[str, Scorer], sets: Sets, seeds: int) -> str:
@@ -110,7 +110,7 @@ def _table(title: str, scorers: Mapping[str, Scorer], sets: Sets, seeds: int) ->
 
 def _view_ablation() -> dict[str, Scorer]:
     def variant(**changes: Any) -> Scorer:
-        return fitted(type("Variant", (Signature,), changes), "signature")
+        return fitted(type("Variant", (Signature,), changes))
 
     views = Signature.views
     return {
@@ -133,9 +133,7 @@ def _signature_ablation() -> dict[str, Scorer]:
 
 def _unet_ablation() -> dict[str, Scorer]:
     def without(**changes: Any) -> Scorer:
-        return fitted(
-            type("Variant", (FcUnetDetector,), {"default": replace(FcUnetDetector.default, **changes)}), "fc-unet"
-        )
+        return fitted(type("Variant", (FcUnetDetector,), {"default": replace(FcUnetDetector.default, **changes)}))
 
     return {
         "default": _default("fc-unet"),
@@ -145,7 +143,7 @@ def _unet_ablation() -> dict[str, Scorer]:
         "without noise": without(noise=0),
         "the paper's schedule, cut to 4,000 steps": without(annealed=False),
         "frames scored by their mean error": without(residual=False),
-        "`--paper`": fitted(FcUnetDetector, "fc-unet", paper=True),
+        "`--paper`": fitted(FcUnetDetector, paper=True),
     }
 
 

@@ -15,7 +15,6 @@ from featstore.features.recipes import make_recipe
 
 
 def mixed(path: Path) -> Any:
-
     samples, sr = soundfile.read(path, dtype="float32")
     return make_recipe("mixed", sr, {}).feature.reference(samples).reshape(1, -1)
 

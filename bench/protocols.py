@@ -9,12 +9,14 @@ import numpy as np
 
 import featstore
 from featstore import Clip, Store
+from train.baseline.selection import select
+from train.baseline.thresholds import Scored, calibrate
 from train.clips.ids import Ids
-from train.clips.selection import choose_feature, select
-from train.detectors import Detector, Job, Options, Scored, score_clips
-from train.experiment.control import Control
-from train.experiment.evaluation import IdResult, evaluate
-from train.experiment.thresholds import calibrate
+from train.clips.source import Source
+from train.control import Control
+from train.detectors import Detector, Job
+from train.options import Options
+from train.runs.evaluation import IdResult, evaluate
 
 MEANS = "mimii-mean-logmel.npz"
 SNRS = ("-6dB", "0dB", "6dB")
@@ -62,7 +64,7 @@ def _rows(arrays: Any, machine: str, snr: str) -> Iterator[tuple[Any, str, str, 
 def _task(location: Path, rows: Sequence[tuple[Any, str, str, str]]) -> Task:
     values, ids, labels, splits = zip(*rows, strict=True)
     store = featstore.from_arrays(location, "mean", values, ids=ids, labels=labels, splits=splits)
-    return Task(store, *select(store, "mean"))
+    return Task(store, *select(Source(store, "mean")))
 
 
 def means(data: Path, work: Path, snr: str) -> list[Task]:
@@ -89,14 +91,14 @@ def shifted(data: Path, work: Path) -> list[Task]:
     return tasks
 
 
-def fitted(kind: type[Detector], model: str, **options: Any) -> Scorer:
-    """``kind`` on the feature that ``model`` would choose, as ``train run`` fits and scores it."""
+def fitted(kind: type[Detector], **options: Any) -> Scorer:
+    """``kind`` on the feature that it chooses, as ``train run`` fits and scores it."""
 
     def scorer(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
         store, ids, chosen = task.store, Ids.of(task.training), Options(seed=seed, **options)
-        feature = choose_feature(store, model, paper=chosen.paper)[0]
-        (fit,) = kind.fit(Job(store, store.recipe(feature), task.training, ids, chosen, "auto", Control()))
-        return fit.held_out, score_clips(fit.detector, ids, store, feature, task.test)
+        source = Source(store, kind.choose_feature(store, paper=chosen.paper)[0])
+        (fit,) = kind.fit(Job(source, task.training, ids, chosen, Control()))
+        return fit.held_out, fit.detector.score_clips(source, task.test, ids)
 
     return scorer
 

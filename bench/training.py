@@ -18,11 +18,13 @@ from bench import build, plain_loop, report, sounds
 from bench.sounds import Case
 from featstore import Store
 from featstore.internal.devices import resolve_device
-from train.experiment.control import Control
+from train.clips.source import Example, Source
+from train.control import Control
 from train.networks.fc_unet import FcUnet
+from train.networks.framing import Framing
 from train.neural.fitting import Schedule, fit
 from train.neural.reconstruction import Objective
-from train.neural.stream import Framing, Stream
+from train.neural.stream import Stream
 
 log = logging.getLogger("featstore.bench")
 _BUDGET = 16  # MiB, for the streamed runs
@@ -37,11 +39,11 @@ def lay_out(tape: NDArray[np.int16], clips: int, root: Path) -> Store:
 
 def _ours(store: Store, feature: str, clips: int, epochs: int, trials: int = 1, memory: float = 4096) -> None:
     """Reading the store and validating are timed too."""
-    device, items = resolve_device(), [(store, clip, 0) for clip in store.clips()[:clips]]
+    device, source = resolve_device(), Source(store, feature)
+    items = [Example(source, clip, 0) for clip in source.clips[:clips]]
     framing, cut = Framing(1 if store.recipe(feature).vector else 5), round(0.9 * len(items))
-    streams = (Stream(part, feature, framing, device, memory * 2**20) for part in (items[:cut], items[cut:]))
-    bins = store.shape(items[0][1], feature)[-1]
-    models = [Objective(FcUnet(framing.context, bins), 0).to(device) for _ in range(trials)]
+    streams = (Stream(part, framing, device, memory * 2**20) for part in (items[:cut], items[cut:]))
+    models = [Objective(FcUnet(framing.context, source.bins), 0).to(device) for _ in range(trials)]
     fit(models, next(streams), next(streams), Schedule(epochs, patience=None), seed=0, control=Control())
 
 

@@ -31,7 +31,7 @@ def test_the_commands(page, shell, monkeypatch):
     assert len(lines) >= 4
     for line in lines:
         command, *arguments = shlex.split(line.replace("--trials 10", "--trials 2"), comments=True)
-        ran = shell(command, *arguments, *["--epochs", 1] * (arguments[0] == "run"))
+        ran = shell(command, *arguments, *["--epochs", 1] * (arguments[0] == "run" and "signature" not in arguments))
         assert ran.code == 0, (line, ran.err)
 
 

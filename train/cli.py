@@ -1,6 +1,7 @@
 """The ``train`` command: arguments in, results out."""
 
 import json
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,12 +11,16 @@ import train
 from featstore import UsageError
 from featstore.internal import console
 from train import printing
-from train.detectors import CLASSIFIER, DEFAULT_MEMORY, MODELS
+from train.models import CLASSIFIERS, DEFAULT_DETECTOR, DETECTORS
+from train.options import Options
+from train.runs.folder import REPORT
 
+log = logging.getLogger(__name__)
 app = console.command_line("Train anomaly detectors on the stores that featstore builds, and put them to work.")
 Run = Annotated[Path, Argument(help="A folder that train run wrote.")]
 Out = Annotated[Path | None, Option(help="The folder for the results. Default: a new one under ./runs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
+_MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}; several with commas. Default: {DEFAULT_DETECTOR}."
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -23,44 +28,44 @@ def _names(given: list[str] | None) -> list[str]:
     return [name.strip() for option in given or [] for name in option.split(",") if name.strip()]
 
 
+def _show(result: "train.RunResult | train.Comparison | train.ClassifierResult", *remarks: str) -> None:
+    print(result.summary(), *remarks, sep="\n")
+    if result.stopped:
+        log.warning("To train on, repeat the command with --resume --out %s", result.folder)
+    print(f"The results are in {result.folder}. Open {result.folder / REPORT}")
+
+
 @app.command()
 def run(
     store: Annotated[list[str], Option(help="A store's path or URL, such as fan.zarr. May be repeated.")],
-    model: Annotated[
-        list[str] | None, Option(help=f"{', '.join(MODELS)} or {CLASSIFIER}; several with commas. Default: fc-unet.")
-    ] = None,
+    model: Annotated[list[str] | None, Option(help=_MODELS)] = None,
     feature: Annotated[list[str] | None, Option(help="Several with commas. Default: the model chooses.")] = None,
     paper: Annotated[bool, Option("--paper", help="Exactly as published, without our improvements.")] = False,
     epochs: Annotated[int | None, Option(help="The most epochs. Default: by model and amount of data.")] = None,
-    trials: Annotated[int, Option(help="Train this many times, and report mean and spread.")] = 1,
+    trials: Annotated[int | None, Option(help="Train this many times, and report mean and spread.")] = None,
     seed: Annotated[int, Option(help="Decides the first weights, the shuffling and the held-out clips.")] = 0,
-    false_alarm: Annotated[float, Option(help="The share of normal clips that may raise an alarm.")] = 0.05,
+    false_alarm: Annotated[
+        float | None, Option(help="The share of normal clips that may alarm. Default: 0.05.")
+    ] = None,
     max_time: Annotated[float | None, Option(help="Seconds of training, after which the best model is kept.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was killed or stopped.")] = False,
-    memory: Annotated[float, Option(help="MiB for training data. A larger store is streamed.")] = DEFAULT_MEMORY,
+    memory: Annotated[float, Option(help="MiB for training data. A larger store is streamed.")] = Options.memory,
     device: Device = "auto",
     out: Out = None,
 ) -> None:
     """Fit a detector on normal clips and print AUC per ID; compare several; or fit the classifier."""
-    models, features = _names(model) or ["fc-unet"], _names(feature)
-    options: dict[str, Any] = {"paper": paper, "epochs": epochs, "seed": seed, "memory": memory}
-    options |= {"max_time": max_time, "resume": resume, "device": device}
-    if CLASSIFIER in models:
-        if len(models) > 1 or len(features) > 1 or trials != 1:
-            raise UsageError(f"{CLASSIFIER} runs alone, on one feature, and has folds in place of --trials.")
-        fitted = train.run_classifier(store, out, feature=next(iter(features), None), **options)
-        printing.classifier(fitted)
-        printing.folder(fitted)
-        return
-    options |= {"trials": trials, "false_alarm": false_alarm}
-    if len(store) > 1 or len(models) > 1 or len(features) > 1:
-        comparison = train.compare(store, out, models=models, features=features, **options)
-        printing.comparison(comparison)
-        printing.folder(comparison)
+    models, features = _names(model) or [DEFAULT_DETECTOR], _names(feature)
+    options: dict[str, Any] = {"paper": paper, "epochs": epochs, "trials": trials, "false_alarm": false_alarm}
+    options |= {"seed": seed, "max_time": max_time, "resume": resume, "memory": memory, "device": device}
+    several, first = len(models) > 1 or len(features) > 1, next(iter(features), None)
+    if classifiers := CLASSIFIERS.keys() & models:
+        if several:
+            raise UsageError(f"{min(classifiers)} is a classifier, so it runs alone and on one feature.")
+        _show(train.run_classifier(store, out, model=models[0], feature=first, **options))
+    elif several or len(store) > 1:
+        _show(train.compare(store, out, models=models, features=features, **options))
     else:
-        result = train.run(store[0], out, model=models[0], feature=next(iter(features), None), **options)
-        printing.run(result)
-        printing.folder(result)
+        _show(train.run(store[0], out, model=models[0], feature=first, **options))
 
 
 @app.command("eval")
@@ -76,8 +81,7 @@ def evaluate(
     if as_json:
         print(json.dumps({**result.metrics, "folder": str(result.folder)}))
     else:
-        printing.run(result)
-        printing.folder(result)
+        _show(result)
 
 
 @app.command()
@@ -134,10 +138,8 @@ def serve(
 @app.command()
 def demo(device: Device = "auto", out: Out = None) -> None:
     """Make synthetic machine sounds, then build, train and evaluate on them."""
-    result = train.demo(out, device=device)
-    printing.run(result)
-    print("The sounds are synthetic: these figures show that the pipeline works, not how well it detects real faults.")
-    printing.folder(result)
+    caveat = "The sounds are synthetic: these figures show that the pipeline works, not how well it finds real faults."
+    _show(train.demo(out, device=device), caveat)
 
 
 def main() -> None:

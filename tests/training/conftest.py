@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 import featstore
+from train.models import DETECTORS
 from train.report import reports
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+NETWORKS = [name for name in DETECTORS if name != "signature"]
 
 
 def rows(path):

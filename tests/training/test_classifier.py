@@ -16,7 +16,8 @@ from tests.support import SR, build, files, write
 from tests.training.conftest import DEVICES, rows
 from tests.training.test_long_runs import Killed, at_step, kill
 from train import TrainError
-from train.classifier.splitting import Example, divide
+from train.classifier.splitting import divide
+from train.clips.source import Example
 from train.neural import fitting
 
 pytestmark = pytest.mark.xdist_group("classifier")
@@ -85,12 +86,9 @@ def test_classify_keeps_a_line_per_file_in_numeric_order(home, shell):
 
 
 def test_the_onnx_file_averages_the_folds(home):
-    import onnxruntime  # gpu-check collects this file without the extras
-
-    session, store = (
-        onnxruntime.InferenceSession(train.export(home / "run", "a.onnx")),
-        featstore.open(home / "fan.zarr"),
-    )
+    onnxruntime = pytest.importorskip("onnxruntime")
+    session = onnxruntime.InferenceSession(train.export(home / "run", "a.onnx"))
+    store = featstore.open(home / "fan.zarr")
     clips = store.clips()[::7]
     (found,) = session.run(["probabilities"], {"features": np.stack(list(store.read_many(clips, "pcen-image")))})
     expected = train.Classifier(home / "run").files([home / "fan" / clip.path for clip in clips])
@@ -111,7 +109,7 @@ def test_a_kill_in_the_second_fold_resumes_to_the_same_ensemble(home, monkeypatc
     assert device == "cuda" or files("run")["weights.safetensors"] == files("whole")["weights.safetensors"]
 
 
-def test_the_default_hears_a_fault_outside_the_centre_crop():
+def test_the_default_finds_a_fault_outside_the_centre_crop():
     for number in range(16):
         y = beeps(0, number, 9)
         y[: 2 * SR] = beeps(2 * (number % 2), number, 2)
@@ -124,8 +122,7 @@ def test_the_default_hears_a_fault_outside_the_centre_crop():
 
 def test_long_recordings_stay_whole_where_there_are_enough(caplog):
     clips = [(0, f"ok{n}.wav", m) for n in range(4) for m in range(3)] + [(1, "bad.wav", m) for m in range(4)]
-    store = featstore.from_arrays("fan.zarr", "own", [[0]])
-    examples = [Example(store, Clip("a", path, None, "train", f"{path}#{m}", window=m), tag) for tag, path, m in clips]
+    examples = [Example(None, Clip("a", path, None, "train", f"{path}#{m}", window=m), tag) for tag, path, m in clips]
     parts = divide(examples, CLASSES[:2], 0)
     assert [(len(part), len({example.clip.path for example in part})) for part in parts] == [(4, 2)] * 4
     assert "under 4 recordings of valve/anomaly," in caplog.text

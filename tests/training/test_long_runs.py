@@ -12,9 +12,9 @@ import train
 from tests.support import files
 from tests.training.conftest import rows, vectors
 from train import TrainError
-from train.experiment import runfolder
 from train.neural import fitting
 from train.neural.trials import Trials
+from train.runs.folder import claim
 
 pytestmark = pytest.mark.usefixtures("no_report")
 OPTIONS = {"epochs": 3, "device": "cpu"}
@@ -82,8 +82,8 @@ def test_resume_refuses_other_options_or_data_and_leaves_a_finished_run_alone():
 
 
 def test_two_runs_never_share_a_folder():
-    with runfolder.claim("run", "", {}, resume=False), pytest.raises(TrainError, match="Another run"):  # noqa: SIM117
-        with runfolder.claim("run", "", {}, resume=True):
+    with claim("run", "", {}, resume=False), pytest.raises(TrainError, match="Another run"):  # noqa: SIM117
+        with claim("run", "", {}, resume=True):
             pass
 
 

@@ -6,13 +6,12 @@ from sklearn.metrics import roc_auc_score
 
 from featstore import Clip
 from tests.training.conftest import rows
+from train.baseline.thresholds import Scored, Threshold, threshold
 from train.clips.ids import UNKNOWN, Ids
-from train.detectors import Scored
-from train.experiment.evaluation import evaluate
-from train.experiment.metrics import auc_and_pauc, bootstrap
-from train.experiment.thresholds import Threshold, threshold
 from train.monitor.events import Persistence, clock, events_in, rule_for
 from train.monitor.verdicts import Verdict
+from train.runs.evaluation import evaluate
+from train.runs.metrics import auc_and_pauc, bootstrap
 
 
 def test_the_metrics_reproduce_the_dcase_baselines_result(real):

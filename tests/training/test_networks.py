@@ -7,17 +7,19 @@ import pytest
 import torch
 
 import featstore
-from tests.training.conftest import DEVICES
+from tests.training.conftest import DEVICES, NETWORKS
 from train.classifier import objective as classifying
-from train.detectors import CLASSIFIER, MODELS, detector_class
+from train.clips.source import Example, Source
+from train.models import CLASSIFIERS, detector_class
 from train.networks.autoencoder import Autoencoder, Interpolator
 from train.networks.fc_unet import FcUnet
+from train.networks.framing import Framing
 from train.networks.pcen_cnn import PcenCnn
 from train.networks.wavenet import WaveNet
 from train.neural import onednn
-from train.neural.fitting import seeded_model
+from train.neural.devices import seeded_model
 from train.neural.reconstruction import Objective
-from train.neural.stream import Framing, Stream
+from train.neural.stream import Stream
 from train.neural.trials import Trials
 
 CPU = torch.device("cpu")
@@ -31,12 +33,12 @@ def test_parameter_counts(network, parameters):
     assert sum(parameter.numel() for parameter in network.parameters()) == parameters
 
 
-@pytest.mark.parametrize(("kind", "frame", "heard"), [(Interpolator, 0, [0, 1, 3, 4]), (WaveNet, 3, range(3, 19))])
-def test_a_predictor_never_hears_the_frame_that_it_predicts(kind, frame, heard):
+@pytest.mark.parametrize(("kind", "frame", "inputs"), [(Interpolator, 0, [0, 1, 3, 4]), (WaveNet, 3, range(3, 19))])
+def test_a_predictor_never_sees_the_frame_that_it_predicts(kind, frame, inputs):
     rows = torch.randn(8, kind.framing.context, 6, requires_grad=True)
     kind(kind.framing.context, 6)(rows)[:, frame].square().sum().backward()
-    assert rows.grad.abs().sum((0, 2)).nonzero()[:, 0].tolist() == list(heard)
-    assert range(kind.framing.context)[kind.target][frame] not in heard
+    assert rows.grad.abs().sum((0, 2)).nonzero()[:, 0].tolist() == list(inputs)
+    assert range(kind.framing.context)[kind.target][frame] not in inputs
 
 
 @pytest.mark.parametrize("budget", [1 << 28, 40_000])
@@ -50,8 +52,8 @@ def test_a_predictor_never_hears_the_frame_that_it_predicts(kind, frame, heard):
 def test_the_stream_gives_every_row_once_in_a_new_order(framing, starts, budget):
     rng = np.random.default_rng(0)
     clips = [rng.random((frames, 3), np.float32) for frames in [313] * 12 + [30, 9, 2]]
-    store = featstore.from_arrays("fan.zarr", "frames", clips)
-    stream = Stream([(store, clip, i) for i, clip in enumerate(store.clips())], "frames", framing, CPU, budget)
+    source = Source(featstore.from_arrays("fan.zarr", "frames", clips), "frames")
+    stream = Stream([Example(source, clip, i) for i, clip in enumerate(source.clips)], framing, CPU, budget)
     index = {n: np.minimum(np.add.outer(list(s), range(framing.context)), n - 1) for n, s in starts.items()}
     assert all(framing.frames_of(n, CPU).tolist() == frames.tolist() for n, frames in index.items())
     expected = sorted((i, *row.ravel()) for i, clip in enumerate(clips) for row in clip[index[len(clip)]])
@@ -101,10 +103,10 @@ def test_linear_layers_through_onednn_give_the_same_gradients():
         assert (found - wanted).norm() <= 1e-2 * wanted.norm() + 1e-6  # a ReLU may fall on the other side of zero
 
 
-@pytest.mark.parametrize("model", [name for name in MODELS if name != "signature"] + [CLASSIFIER])
+@pytest.mark.parametrize("model", [*NETWORKS, *CLASSIFIERS])
 def test_a_step_reads_nothing_back_and_stays_on_its_device(model, monkeypatch):
     """As a CUDA graph demands. Meta tensors have no values to read, and do not mix with the CPU's."""
-    if model == CLASSIFIER:
+    if model in CLASSIFIERS:
         monkeypatch.setattr("train.neural.trials.adam", lambda *_, **__: None)  # no meta kernel takes a tensor rate
         models, frames = [classifying.Objective(PcenCnn(2), torch.ones(2), rescale=True)], 16
     else:

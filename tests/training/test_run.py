@@ -15,8 +15,9 @@ from featstore.internal.devices import full_precision
 from tests.support import SR, build, sound, write, write_many
 from tests.training.conftest import DEVICES, rows, vectors
 from train import TrainError
-from train.clips.selection import choose_feature, hold_out, select
-from train.detectors import MODELS
+from train.baseline.selection import hold_out, select
+from train.clips.source import Source
+from train.models import DETECTORS, detector_class
 from train.neural.trials import Trials
 
 pytestmark = pytest.mark.usefixtures("no_report")
@@ -24,12 +25,13 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("model", "frames"), [*((model, (18,)) for model in MODELS), ("fc-unet", ()), ("signature", ())]
+    ("model", "frames"), [*((model, (18,)) for model in DETECTORS), ("fc-unet", ()), ("signature", ())]
 )
-def test_a_run_learns_and_its_saved_weights_give_its_scores(model, frames, device):
+def test_a_runs_saved_weights_give_its_scores_and_files(model, frames, device):
     store = vectors(frames=frames)
+    epochs = {"epochs": 5 if frames else 40} if "epochs" in detector_class(model).options else {}
     with full_precision():  # to compare with the CPU
-        result = train.run("fan.zarr", "run", model=model, epochs=5 if frames else 40, trials=2, device=device)
+        result = train.run("fan.zarr", "run", model=model, trials=2, device=device, **epochs)
     assert result.auc > 0.95
     names, scores = zip(*rows("run/anomaly_score_fan_id_00.csv"), strict=True)
     assert list(names) == [clip.path for clip in store.clips(id="id_00", split="test")]
@@ -186,7 +188,7 @@ def test_groups_copies_and_faults_stay_out_of_the_fitted_clips():
     write("pump/train/ok/92_0.wav", np.zeros(SR))
     write("pump/train/ok/93_0.wav", sound(Path("pump/train/ok/1_0.wav")))
     build()
-    training, test = select(featstore.open("pump.zarr"), "logmel")
+    training, test = select(Source(featstore.open("pump.zarr"), "logmel"))
     fit, validation = hold_out(training, 0)
     assert (len(fit) + len(validation), len(test), len({clip.group for clip in validation})) == (29, 2, 1)
     assert not {clip.group for clip in fit} & {clip.group for clip in validation}
@@ -226,4 +228,4 @@ def test_an_unknown_machine_gets_its_feature_from_the_training_clips(real, sourc
 def test_the_papers_choice(machine, expected):
     write(f"{machine}/a.wav")
     featstore.build(machine)
-    assert choose_feature(featstore.open(f"{machine}.zarr"), "fc-unet", paper=False)[0] == expected
+    assert detector_class("fc-unet").choose_feature(featstore.open(f"{machine}.zarr"), paper=False)[0] == expected

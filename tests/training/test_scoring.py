@@ -10,7 +10,6 @@ from contextlib import chdir
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 import soxr
 
@@ -160,6 +159,7 @@ def test_the_reports_in_a_browser(runs, page):
 
 @pytest.mark.parametrize(("run", "feature"), [("frames", "logmel"), ("mixed", "mixed")])
 def test_the_onnx_file_gives_the_runs_scores_and_decisions(runs, run, feature, shell):
+    onnxruntime = pytest.importorskip("onnxruntime")
     assert shell("train export --out model.onnx", runs / run).out == "model.onnx\n"
     session, store = onnxruntime.InferenceSession("model.onnx"), featstore.open(runs / "moved.zarr")
     ids = json.loads(session.get_modelmeta().custom_metadata_map["ids"])
@@ -187,7 +187,7 @@ def test_mistakes_are_named(runs, line, code, message, shell, monkeypatch):
     assert (ran.code, message in ran.err) == (code, True), ran.err
 
 
-def test_a_run_on_arrays_cannot_hear_audio(shell, no_report):
+def test_a_run_on_arrays_cannot_score_audio(shell, no_report):
     vectors()
     train.run("fan.zarr", "run", model="signature")
     assert "came from arrays" in shell("train score run", write("a.wav")).err

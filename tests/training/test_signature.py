@@ -6,10 +6,12 @@ import pytest
 import featstore
 import train
 from featstore import Clip
+from train.baseline.selection import blocks_of, folds_of
 from train.clips.ids import Ids
-from train.clips.selection import blocks_of, folds_of
-from train.detectors import Job, Options, signature
-from train.experiment.control import Control
+from train.clips.source import Source
+from train.control import Control
+from train.detectors import Job, signature
+from train.options import Options
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -17,9 +19,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def fitted(values, domains=None):
     store = featstore.from_arrays("fan.zarr", "own", values)
     clips = [clip._replace(domain=d) for clip, d in zip(store.clips(), domains or [None] * len(values), strict=True)]
-    return signature.Signature.fit(Job(store, store.recipe("own"), clips, Ids.of(clips), Options(), "cpu", Control()))[
-        0
-    ]
+    return signature.Signature.fit(Job(Source(store, "own"), clips, Ids.of(clips), Options(), Control()))[0]
 
 
 def alarms(fit, values):

@@ -5,8 +5,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from train.classifier.ensemble import unit_range
-from train.errors import TrainError
 from train.networks.pcen_cnn import PcenCnn
 
 _MIXUP_CHANCE, _MIXUP_BETA = 0.25, 0.2
@@ -15,20 +13,26 @@ _NOISE = 0.01
 _DRAWS = 1 << 14
 
 
+def unit_range(images: Tensor) -> Tensor:
+    low = images.amin((1, 2), keepdim=True)
+    return (images - low) / (images.amax((1, 2), keepdim=True) - low).clamp(min=1e-12)
+
+
+def masked(images: Tensor, axis: int) -> Tensor:
+    """Each image with its own random stretch of frames (axis 1) or bins (axis 2) set to zero, as in SpecAugment."""
+    count, size, device = len(images), images.shape[axis], images.device
+    widths = torch.randint(int(_MASKED_SHARE * size) + 1, (count, 1), device=device)
+    offsets = torch.arange(size, device=device) - (torch.rand(count, 1, device=device) * (size - widths + 1)).long()
+    return images.masked_fill(((offsets >= 0) & (offsets < widths)).unsqueeze(3 - axis), 0)
+
+
 class Objective(nn.Module):
     weights: Tensor
     shares: Tensor
 
     def __init__(self, network: PcenCnn, class_sizes: Tensor, *, rescale: bool):
         super().__init__()
-        try:
-            from torchaudio.functional import mask_along_axis_iid
-        except (ImportError, OSError, RuntimeError) as error:
-            raise TrainError(
-                f"The masks need torchaudio, which does not load beside torch {torch.__version__} ({error}). "
-                "Install both from the same index."
-            ) from None
-        self.network, self._rescale, self._mask = network, rescale, mask_along_axis_iid
+        self.network, self._rescale = network, rescale
         self.register_buffer("weights", class_sizes.sum() / (len(class_sizes) * class_sizes))
         # Mixup's weights are picked from a table on the device, so that a CUDA graph picks anew each time.
         rng = np.random.default_rng(0)
@@ -39,9 +43,7 @@ class Objective(nn.Module):
         images = unit_range(images) if self._rescale else images
         if not self.training:  # each clip counts the same in any batch
             return cross_entropy(self.network(images), classes, self.weights, reduction="none").mean()
-        for axis in (1, 2):
-            images = self._mask(images, int(_MASKED_SHARE * images.shape[axis]) + 1, 0.0, axis)
-        images = images + _NOISE * torch.randn_like(images)
+        images = masked(masked(images, 1), 2) + _NOISE * torch.randn_like(images)
         share = self.shares[torch.randint(_DRAWS, (1,), device=images.device)].squeeze()  # rows are already shuffled
         logits = self.network(images.roll(1, 0).lerp(images, share))
         return cross_entropy(logits, classes.roll(1), self.weights).lerp(

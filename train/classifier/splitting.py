@@ -1,51 +1,40 @@
 """The classifier's examples, and their division by group into a test share and stratified folds."""
 
 import logging
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
 
-from featstore import Clip, Store
-from train.clips import provenance
-from train.clips.selection import check_distinct_machines, having
+from train.classifier import LABELS
+from train.clips.source import Example, Source
 from train.errors import TrainError
 
 log = logging.getLogger(__name__)
-LABELS = ("normal", "anomaly")
 FOLDS = 3
-_TEST_SHARE = 0.2
+_SHARES = 5  # of which one is for testing
 
 
-class Example(NamedTuple):
-    store: Store
-    clip: Clip
-    tag: int  # its class
-
-
-def class_names(stores: Sequence[Store]) -> list[str]:
-    check_distinct_machines(stores)
-    return [f"{store.machine}/{label}" for store in stores for label in LABELS]
-
-
-def examples_of(stores: Sequence[Store], feature: str) -> list[Example]:
+def examples_of(sources: Sequence[Source]) -> list[Example]:
     """Every labelled clip, once: a copy could land on the other side from its original."""
-    examples: dict[str, Example] = {}
-    labelled = 0
-    for number, store in enumerate(stores):
-        clips = [clip for clip in having(store, feature) if clip.label]
-        labelled += len(clips)
-        for clip, mark in zip(clips, provenance.fingerprints(store, feature, clips), strict=True):
-            example = Example(store, clip, len(LABELS) * number + LABELS.index(clip.label))
-            if not clip.silent and (first := examples.setdefault(mark, example)).tag != example.tag:
-                raise TrainError(
-                    f"{first.clip.path} in {first.store.location} and {clip.path} in {store.location} are the same "
-                    "sound, under different classes. Remove one, and build with --prune."
-                )
-    if len(examples) < labelled:
-        log.warning("Leaving out %d clips that are silent, or copies of others.", labelled - len(examples))
-    return list(examples.values())
+    labelled = [
+        Example(source, clip, len(LABELS) * number + LABELS.index(clip.label))
+        for number, source in enumerate(sources)
+        for clip in source.clips
+        if clip.label
+    ]
+    unique: dict[str, Example] = {}
+    for example in labelled:
+        source, clip, tag = example
+        if not clip.silent and (first := unique.setdefault(source.fingerprint(clip), example)).tag != tag:
+            raise TrainError(
+                f"{first.clip.path} in {first.source.store.location} and {clip.path} in {source.store.location} are "
+                "the same sound, under different classes. Remove one, and build with --prune."
+            )
+    if len(unique) < len(labelled):
+        log.warning("Leaving out %d clips that are silent, or copies of others.", len(labelled) - len(unique))
+    return list(unique.values())
 
 
 def _check_groups(classes: Sequence[str], groups: Sequence[int]) -> None:
@@ -81,23 +70,17 @@ def _whole_recordings(examples: Sequence[Example], classes: Sequence[str]) -> li
 def divide(examples: Sequence[Example], classes: Sequence[str], seed: int) -> list[list[Example]]:
     """The test share, then the folds. Each has every class, in nearly the same proportions, and whole groups."""
     examples = _whole_recordings(examples, classes)
-    groups: dict[tuple[str, str], Counter[int]] = defaultdict(Counter)
-    for store, clip, tag in examples:
-        groups[store.machine, clip.group][tag] += 1
-    names = list(groups)
-    np.random.default_rng(seed).shuffle(names)
-    having_class = [[name for name in names if tag in groups[name]] for tag in range(len(classes))]
-    _check_groups(classes, list(map(len, having_class)))
+    tags = np.array([example.tag for example in examples], int)
+    names, groups = np.unique([f"{tag // len(LABELS)}/{clip.group}" for _, clip, tag in examples], return_inverse=True)
+    counts = [len(set(groups[tags == tag])) for tag in range(len(classes))]
+    _check_groups(classes, counts)
 
-    shares = np.array([_TEST_SHARE, *[(1 - _TEST_SHARE) / FOLDS] * FOLDS])
-    filled, part_of = np.zeros((len(classes), len(shares))), {}
-    for tag in sorted(range(len(classes)), key=lambda tag: len(having_class[tag])):
-        for name in having_class[tag]:
-            if name not in part_of:
-                part_of[name] = int(np.argmin(filled[tag] / shares))
-                for own, count in groups[name].items():
-                    filled[own, part_of[name]] += count
-    if not filled.all():
-        rare = classes[int(filled.min(1).argmin())]
-        raise TrainError(f"The groups of {rare} cannot be spread over a test share and {FOLDS} folds. Add recordings.")
-    return [[e for e in examples if part_of[e.store.machine, e.clip.group] == part] for part in range(len(shares))]
+    # Numbering the groups at random shuffles them. Before scikit-learn 1.8, shuffle=True spoils the stratification.
+    groups = np.random.default_rng(seed).permutation(len(names))[groups]
+    shares = list(StratifiedGroupKFold(min(_SHARES, *counts)).split(tags, tags, groups))
+    rest, test = shares[seed % len(shares)]
+    parts = [test, *(rest[fold] for _, fold in StratifiedGroupKFold(FOLDS).split(rest, tags[rest], groups[rest]))]
+    for part in parts:
+        for tag in set(tags) - set(tags[part]):
+            raise TrainError(f"The groups of {classes[tag]} cannot be spread over {FOLDS + 1} parts. Add recordings.")
+    return [[examples[position] for position in part] for part in parts]

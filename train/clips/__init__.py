@@ -1,1 +1,1 @@
-"""From a store to the clips that a run uses: their IDs, their splits, and their usual levels."""
+"""Clips as models see them: their values, IDs and levels, and which audio they came from."""

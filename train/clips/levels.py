@@ -20,8 +20,10 @@ def decibel_factors(recipe: Recipe, width: int) -> Values:
     return factors
 
 
-def in_decibels(value: Values, factors: Values) -> Values:
-    return np.where(factors > 0, factors * np.log10(np.abs(value) + FLOOR), value) if factors.any() else value
+def in_decibels(value: Values, recipe: Recipe) -> Values:
+    """A clip's feature as (frames, bins), with its powers and magnitudes in dB."""
+    frames, factors = np.atleast_2d(value), decibel_factors(recipe, value.shape[-1])
+    return np.where(factors > 0, factors * np.log10(np.abs(frames) + FLOOR), frames) if factors.any() else frames
 
 
 def band_of(bins: int) -> NDArray[np.intp]:

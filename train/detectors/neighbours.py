@@ -1,8 +1,8 @@
-"""How far a vector lies from the surface that normal vectors trace, measured against how far they lie themselves.
+"""A nearest-neighbour scorer: a vector's distance from the normal ones, relative to their distances from each other.
 
 A vector is rebuilt as an affine mix of its nearest normal neighbours, which absorbs changes of load and background.
 What is left is whitened. Each step is regularised by the number of vectors, so that with five it is a plain distance
-from their mean, and with thousands it follows the surface closely.
+from their mean, and with thousands it follows the shape of the data.
 """
 
 from typing import Any, NamedTuple
@@ -14,13 +14,14 @@ from train.clips.levels import Values
 
 _NEIGHBOURS = 40
 _METRIC_WHITENING = 0.15  # a power of the eigenvalues: 0 is none, 0.5 is complete
-_RIDGE, _CLOSE = 0.003, 5  # scaled by the closest neighbours alone: the rest may be of another domain
+_RIDGE, _CLOSE = 0.003, 5  # the ridge is scaled by the closest neighbours alone: the rest may be of another domain
 _SHRINKAGE = 0.2
-_LOCALITY = 0.8  # the share of its neighbours' own strangeness that a vector is forgiven
+_LOCALITY = 0.8  # local density normalisation: this share of the neighbours' scores is subtracted
 _LOCAL_SIZES = (2, 5, 20)
 _WIDEST = 512  # wider vectors are projected at random
 _BLOCK = 256
 _TINY = 1e-6
+SAVED = ("metric", "bank", "whitener", "strangeness", "inverse", "reach")  # the fields' names in a run's weights
 
 
 def _whitener(covariance: NDArray[Any], floor: float, power: float) -> Values:
@@ -60,16 +61,16 @@ class Neighbours(NamedTuple):
     metric: Values  # from a vector to the space where neighbours are sought
     bank: Values  # the normal vectors, in that space
     whitener: Values  # of what is left after rebuilding
-    strangeness: Values  # the bank's own scores, each as if it had been left out
+    bank_scores: Values  # the bank's own scores, each as if it had been left out
     inverse: Values  # of the metric
-    reach: NDArray[np.intp]  # the number of neighbours, as one value
+    n_neighbours: NDArray[np.intp]  # one value
 
     @classmethod
-    def fit(cls, vectors: Values, blocks: NDArray[np.intp], *, alike: bool) -> "Neighbours":
-        """From centred vectors. Those of one block never rebuild each other. ``alike``: the bins share a unit."""
+    def fit(cls, vectors: Values, blocks: NDArray[np.intp], *, same_unit: bool) -> "Neighbours":
+        """From centred vectors. Those of one block never rebuild each other."""
         n, width = vectors.shape
         variance = np.square(vectors, dtype=np.float64).mean(0)
-        variance = 0.25 * variance + 0.75 * variance.mean() if alike else variance
+        variance = 0.25 * variance + 0.75 * variance.mean() if same_unit else variance  # pooled over the bins
         scale = np.sqrt(np.where(variance > 0, variance, variance.mean() or 1)).astype(np.float32)[:, None]
         if width > _WIDEST:
             basis = np.linalg.qr(np.random.default_rng(0).standard_normal((width, _WIDEST), np.float32))[0]
@@ -82,21 +83,21 @@ class Neighbours(NamedTuple):
         largest = int(np.bincount(blocks).max())
         blocks, largest = (np.arange(n), 1) if largest == n else (blocks, largest)
         count = min(_NEIGHBOURS, n - largest)
-        left = scaled - _mixed(scaled, *_rebuild(bank, bank, count, blocks))
-        whitener = _whitener(left.T @ left / n, _SHRINKAGE + left.shape[1] / n, 0.5)
-        distances = np.square(left @ whitener).sum(1)
-        own = np.log(distances / np.maximum(1 - distances / n, 1e-3) + _TINY)  # Sherman-Morrison takes it out again
+        residual = scaled - _mixed(scaled, *_rebuild(bank, bank, count, blocks))
+        whitener = _whitener(residual.T @ residual / n, _SHRINKAGE + residual.shape[1] / n, 0.5)
+        distances = np.square(residual @ whitener).sum(1)
+        own = np.log(distances / np.maximum(1 - distances / n, 1e-3) + _TINY)  # leave-one-out, by Sherman-Morrison
         return cls(basis / scale @ rotation, bank, back @ whitener, own, back @ (basis * scale).T, np.array([count]))
 
-    def judge(self, vectors: Values) -> tuple[Values, Values]:
+    def score(self, vectors: Values) -> tuple[Values, Values]:
         """Each vector's score, and what its neighbours cannot account for, in the vectors' own units.
 
         The score is the logarithm of the squared distance, less what is usual nearby: a sparse region is no anomaly.
         """
         points = (vectors @ self.metric).clip(-1e12, 1e12)  # their squares must not overflow
-        nearest, weights = _rebuild(points, self.bank, self.reach[0])
-        left = points - _mixed(self.bank, nearest, weights)
-        usual, n = self.strangeness.mean(), len(self.bank)
-        nearby = np.mean([self.strangeness[nearest[:, :size]].mean(1) for size in _LOCAL_SIZES], 0)
-        distances = np.square(left @ self.whitener).sum(1)
-        return np.log(distances + _TINY) - usual - _LOCALITY * n / (n + 20) * (nearby - usual), left @ self.inverse
+        nearest, weights = _rebuild(points, self.bank, self.n_neighbours[0])
+        residual = points - _mixed(self.bank, nearest, weights)
+        usual, n = self.bank_scores.mean(), len(self.bank)
+        nearby = np.mean([self.bank_scores[nearest[:, :size]].mean(1) for size in _LOCAL_SIZES], 0)
+        distances = np.square(residual @ self.whitener).sum(1)
+        return np.log(distances + _TINY) - usual - _LOCALITY * n / (n + 20) * (nearby - usual), residual @ self.inverse

@@ -1,29 +1,33 @@
-"""Detectors that score a clip by how badly a network reproduces it: the FC U-Net and the paper's comparison systems."""
+"""Detectors that score a clip by how badly a network reproduces it, and the paper's comparison systems."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore import Clip, Recipe, UsageError
+from featstore import Clip, Recipe, Store
 from featstore.internal.devices import resolve_device
+from train.baseline.selection import hold_out, spread_sample
+from train.baseline.usual import UsualLevels
 from train.clips.levels import Values, decibel_factors, in_decibels
-from train.clips.selection import hold_out, spread_sample
-from train.clips.usual import Usual
-from train.detectors import HIGHEST, Explanation, Fit, Job, Options, Weights, score_clips
-from train.networks import Network
+from train.clips.source import Example
+from train.detectors import HIGHEST, Detector, Explanation, Fit, Job
+from train.files import Weights
+from train.networks import Network, load_weights, weights_of
 from train.networks.autoencoder import Autoencoder, Interpolator
 from train.networks.conv_unet import ConvUnet
-from train.networks.fc_unet import FcUnet
 from train.networks.lstm import LstmAutoencoder
 from train.networks.wavenet import WaveNet
-from train.neural.fitting import Schedule, fit, naming_the_memory, seeded_model
-from train.neural.reconstruction import Method, Objective, Reconstruction
+from train.neural import onnx
+from train.neural.devices import on_device, seeded_model, training_on
+from train.neural.fitting import Schedule, fit
+from train.neural.reconstruction import Objective, Reconstruction, Thresholded, TrainingRecipe
 from train.neural.stream import Stream, equal_runs
+from train.options import Options
 
 _PAPER_EPOCHS, _BASELINE_EPOCHS = 10_000, 100
 _SMALL_STEPS = 4000  # the most that a small store gets by default
@@ -33,74 +37,67 @@ _SCORED_FRAMES = {"cpu": 1024, "cuda": 32_768}
 _TRAINING_SHARE = 0.875  # of the memory; validation has the rest
 
 
-class NeuralDetector:
+class NeuralDetector(Detector):
+    """A subclass names its ``network``, and may change how it is trained by default and with ``paper``."""
+
+    options = Detector.options | {"paper", "epochs"}
     network: ClassVar[type[Network]]
-    default: ClassVar[Method] = Method(standardise=True)
-    paper: ClassVar[Method] = Method(row_multiple=16)
+    default: ClassVar[TrainingRecipe] = TrainingRecipe(standardise=True)
+    paper: ClassVar[TrainingRecipe] = TrainingRecipe(row_multiple=16)
 
     def __init__(self, recipe: Recipe, options: Options, ids: int, bins: int, device: torch.device, seed: int = 0):
-        self._recipe, self._device = recipe, device
-        self.method = self.paper if options.paper else self.default
+        self.recipe, self._device = recipe, device
+        self.training = self.paper if options.paper else self.default
         self.model = seeded_model(
-            lambda: Reconstruction(self.network, self.method, ids, bins, vector=recipe.vector), seed, device
+            lambda: Reconstruction(self.network, self.training, ids, bins, vector=recipe.vector), seed, device
         ).eval()
+
+    @classmethod
+    def choose_feature(cls, store: Store, *, paper: bool) -> tuple[str, str]:
+        """The published systems are defined on ``logmel``, so no other audio feature replaces it unasked."""
+        return super().choose_feature(store, paper=paper) if store.layout == "arrays" else ("logmel", "as published")
 
     def schedule(self, options: Options, rows: int) -> Schedule:
         stride = self.network.framing.stride  # a batch covers as many frames, whatever the length of a row
-        if self.method.annealed:
+        if self.training.annealed:
             epochs = max(math.ceil(_ANNEALED_STEPS / math.ceil(rows / 256)), _FEWEST_ANNEALED_EPOCHS)
             return Schedule(options.epochs or epochs, 256, 3e-3, halve_after=None, patience=None, annealed=True)
-        epochs = (
-            _PAPER_EPOCHS if options.paper else max(_SMALL_STEPS // math.ceil(rows * stride / 512), _BASELINE_EPOCHS)
-        )
-        return Schedule(options.epochs or epochs, 512 // stride)
+        epochs = max(_SMALL_STEPS // math.ceil(rows * stride / 512), _BASELINE_EPOCHS)
+        return Schedule(options.epochs or (_PAPER_EPOCHS if options.paper else epochs), 512 // stride)
 
     @classmethod
-    def takes_vectors(cls) -> bool:
-        return cls.network.takes_vectors
-
-    @classmethod
-    @naming_the_memory()
     def fit(cls, job: Job) -> list[Fit]:
-        store, recipe, options, feature = job.store, job.recipe, job.options, job.recipe.name
-        if recipe.vector and not cls.takes_vectors():
-            raise UsageError(f"This model needs frames, but '{feature}' is one vector per clip. Use --feature logmel.")
-        fitted, held_out = hold_out(job.clips, options.seed)
-        device, bins = resolve_device(job.device), store.shape(fitted[0], feature)[-1]
-        trials = [cls(recipe, options, len(job.ids), bins, device, options.seed + i) for i in range(options.trials)]
-        first, sample = trials[0], spread_sample(fitted, _MEASURED_VECTORS if recipe.vector else _MEASURED_CLIPS)
-        scaling = first.model.scaling.cpu()
-        if first.method.decibels:
-            scaling.factors.copy_(torch.from_numpy(decibel_factors(recipe, bins)))
-        if first.method.standardise:
-            scaling.fit(store.read_many(sample, feature), job.ids.indices(sample), per_id=first.method.per_id)
-        for trial in trials:
-            trial.model.scaling = scaling.to(device)
+        source, clips, ids, options, control = job
+        recipe, bins, device = source.recipe, source.bins, resolve_device(options.device)
+        fitted, held_out = hold_out(clips, options.seed)
+        sample = spread_sample(fitted, _MEASURED_VECTORS if recipe.vector else _MEASURED_CLIPS)
+        with training_on(device):
+            trials = [cls(recipe, options, len(ids), bins, device, options.seed + i) for i in range(options.trials)]
+            first, scaling = trials[0], trials[0].model.scaling.cpu()
+            if first.training.decibels:
+                scaling.factors.copy_(torch.from_numpy(decibel_factors(recipe, bins)))
+            if first.training.standardise:
+                scaling.fit(source.read(sample), ids.indices(sample), per_id=first.training.per_id)
+            for trial in trials:
+                trial.model.scaling = scaling.to(device)
 
-        def stream(clips: Sequence[Clip], share: float) -> Stream:
-            items = [(store, clip, id_) for clip, id_ in zip(clips, job.ids.indices(clips), strict=True)]
-            prepare = scaling if first.method.standardise else None
-            return Stream(items, feature, first.model.framing, device, share * options.memory * 2**20, prepare)
+            def stream(part: Sequence[Clip], share: float) -> Stream:
+                examples = [Example(source, clip, ids.find(clip.id, clip.snr)) for clip in part]
+                prepare = scaling if first.training.standardise else None
+                return Stream(examples, first.model.framing, device, share * options.memory * 2**20, prepare)
 
-        training = stream(fitted, _TRAINING_SHARE)
-        histories = fit(
-            [Objective(trial.model.network, first.method.noise) for trial in trials],
-            *(training, stream(held_out, 1 - _TRAINING_SHARE), first.schedule(options, len(training))),
-            seed=options.seed,
-            control=job.control,
-        )
-        for trial in trials:
-            trial._learn_usual_errors(store.read_many(sample, feature), job.ids.indices(sample))
-        return [
-            Fit(trial, score_clips(trial, job.ids, store, feature, held_out), history)
-            for trial, history in zip(trials, histories, strict=True)
-        ]
+            training, validation = stream(fitted, _TRAINING_SHARE), stream(held_out, 1 - _TRAINING_SHARE)
+            objectives = [Objective(trial.model.network, first.training.noise) for trial in trials]
+            schedule = first.schedule(options, len(training))
+            histories = fit(objectives, training, validation, schedule, seed=options.seed, control=control)
+            for trial in trials:
+                trial._learn_usual_errors(source.read(sample), ids.indices(sample))
+            return [Fit(t, t.score_clips(source, held_out, ids), h) for t, h in zip(trials, histories, strict=True)]
 
-    @torch.no_grad()
-    def _each(
+    def _in_batches(
         self, function: Callable[[Tensor, Tensor], Tensor], values: Iterable[Values], ids: Sequence[int], *shape: int
     ) -> Tensor:
-        """``function`` of all clips, a batch at a time. Results kept apart would pin the heap between the batches."""
+        """``function`` of all clips. It fills one tensor, because many small results would fragment the heap."""
         owners, results = torch.tensor(ids, device=self._device), torch.empty(len(ids), *shape, device=self._device)
         done = 0
         for clips in equal_runs(values, _SCORED_FRAMES[self._device.type], self._device):
@@ -108,50 +105,50 @@ class NeuralDetector:
             results[part] = function(clips, owners[part])
         return results
 
+    @torch.no_grad()
     def _learn_usual_errors(self, values: Iterable[Values], ids: Sequence[int]) -> None:
         model = self.model
-        profiles = self._each(lambda *batch: model.profile(model.residual(*batch)), values, ids, len(model.spread))
+        profiles = self._in_batches(
+            lambda *batch: model.profile(model.residual(*batch)), values, ids, len(model.spread)
+        )
         model.learn_usual(profiles, torch.tensor(ids, device=self._device))
 
     def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
-        return self._each(self.model, values, ids).nan_to_num(HIGHEST, HIGHEST).cpu().double().numpy()
+        with torch.no_grad(), on_device(self._device):
+            return self._in_batches(self.model, values, ids).nan_to_num(HIGHEST, HIGHEST).cpu().double().numpy()
 
-    @torch.no_grad()
-    def explain(self, value: Values, id_: int, usual: Usual) -> Explanation:
-        model = self.model
-        clip, ids = (torch.tensor(x, device=self._device)[None] for x in (np.atleast_2d(value), id_))
-        predicted = model.framing.frames_of(clip.shape[1], self._device)[:, model.network.target].flatten()
-        residual = torch.zeros_like(clip[0]).index_add_(0, predicted, model.residual(clip, ids)[0])
-        residual /= predicted.bincount(minlength=len(residual)).clamp(min=1)[:, None]
-        expected = (model.scaling.levels(clip[0]) - model.scaling.undo(residual)).cpu().numpy()
-        # Against the ID's usual error, so that a band which is always hard to predict is not blamed.
-        typical = model.usual[id_, : clip.shape[2]].exp()
-        error = (residual.square() / (typical + typical.median())).cpu().numpy()
-        factors = decibel_factors(self._recipe, clip.shape[2])
-        actual = in_decibels(np.atleast_2d(value), factors)
-        return Explanation(actual, expected if self.method.decibels else in_decibels(expected, factors), error)
+    def explain(self, value: Values, id_: int, usual: UsualLevels) -> Explanation:
+        with torch.no_grad(), on_device(self._device):
+            clip = torch.tensor(np.atleast_2d(value), device=self._device)
+            expected, error = (part.cpu().numpy() for part in self.model.explain(clip, id_))
+        expected = expected if self.training.decibels else in_decibels(expected, self.recipe)
+        return Explanation(in_decibels(value, self.recipe), expected, error)
 
     def weights(self) -> Weights:
-        return {name: tensor.cpu().numpy() for name, tensor in self.model.state_dict().items()}
+        return weights_of(self.model)
 
     @classmethod
-    def load(cls, weights: Weights, recipe: Recipe, options: Options, device: str) -> Self:
+    def load(cls, weights: Weights, recipe: Recipe, options: Options) -> Self:
         ids, bins = weights["scaling.centres"].shape
-        self = cls(recipe, options, ids - 1, bins, resolve_device(device))
-        self.model.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        with on_device(device := resolve_device(options.device)):
+            self = cls(recipe, options, ids - 1, bins, device)
+            load_weights(self.model, weights)
         return self
 
+    def to_onnx(self, thresholds: Sequence[float], about: Mapping[str, Any]) -> bytes:
+        def inputs(clips: int, frames: int) -> dict[str, Tensor]:
+            features = self.model.scaling.plausible((clips,) if self.recipe.vector else (clips, frames))
+            return {"features": features} | ({"id": torch.arange(clips) % len(thresholds)} if thresholds[1:] else {})
 
-class FcUnetDetector(NeuralDetector):
-    network = FcUnet
-    default = Method(True, decibels=True, per_id=True, whitening=0.25, noise=0.5, annealed=True, residual=True)
+        module = Thresholded(self.model, thresholds)
+        return onnx.convert(module, inputs, self.model.framing.context, ["score", "anomalous"], about)
 
 
 class AutoencoderDetector(NeuralDetector):
     """The DCASE 2020 baseline: every row, a constant rate, and the last epoch's weights."""
 
     network = Autoencoder
-    paper = Method()
+    paper = TrainingRecipe()
 
     def schedule(self, options: Options, rows: int) -> Schedule:
         return Schedule(options.epochs or _BASELINE_EPOCHS, halve_after=None, patience=None)
@@ -159,6 +156,7 @@ class AutoencoderDetector(NeuralDetector):
 
 class InterpolatorDetector(NeuralDetector):
     network = Interpolator
+    takes_vectors = False
 
 
 class LstmDetector(NeuralDetector):
@@ -167,9 +165,11 @@ class LstmDetector(NeuralDetector):
 
 class WaveNetDetector(NeuralDetector):
     network = WaveNet
-    paper = Method()
+    paper = TrainingRecipe()
+    takes_vectors = False
 
 
 class ConvUnetDetector(NeuralDetector):
     network = ConvUnet
-    paper = Method()
+    paper = TrainingRecipe()
+    takes_vectors = False

@@ -10,14 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from featstore import Clip, Recipe, UsageError
-from train.clips.levels import Values, band_of, decibel_factors, in_decibels
-from train.clips.selection import blocks_of, folds_of
-from train.clips.usual import Usual
-from train.detectors import HIGHEST, Explanation, Fit, Job, Options, Scored, Weights
-from train.detectors.neighbours import Neighbours
+from featstore import Clip, Recipe
+from train.baseline.selection import blocks_of, folds_of
+from train.baseline.thresholds import Scored
+from train.baseline.usual import UsualLevels
+from train.clips.levels import Values, band_of, in_decibels
+from train.detectors import HIGHEST, Detector, Explanation, Fit, Job
+from train.detectors.neighbours import SAVED, Neighbours
 from train.detectors.views import VIEWS
 from train.errors import TrainError
+from train.files import Weights
+from train.options import Options
 
 _FOLDS = 5
 _BANK = 4096  # the most clips that a new one is compared with
@@ -27,7 +30,7 @@ _CLIPS_AT_ONCE = 1024
 Indices = NDArray[np.intp]
 
 
-def _fair_sample(clips: Sequence[Clip], size: int, rng: np.random.Generator) -> Indices:
+def _stratified_sample(clips: Sequence[Clip], size: int, rng: np.random.Generator) -> Indices:
     """Up to ``size`` positions, taken from each ID and domain in turn, so that a rare one is kept whole."""
     strata = [(clip.id, clip.snr, clip.domain) for clip in clips]
     taken: dict[Any, int] = defaultdict(int)
@@ -50,12 +53,12 @@ def _per_id(values: NDArray[Any], ids: Indices, count: int) -> tuple[Values, Val
 
 
 def _combine(deviations: NDArray[Any]) -> NDArray[np.float64]:
-    """A soft maximum over views: one that is sure is not drowned by the others."""
+    """A soft maximum over views: a high score in one is not averaged away by the others."""
     mean = np.logaddexp.reduce(deviations.astype(np.float64) / _SOFTNESS, 1) - np.log(deviations.shape[1])
     return np.nan_to_num(_SOFTNESS * mean, nan=HIGHEST, posinf=HIGHEST)
 
 
-class Signature:
+class Signature(Detector):
     """All IDs share one bank of normal clips, each centred on its own ID, because they share their background."""
 
     views: ClassVar[tuple[str, ...]] = tuple(VIEWS)
@@ -63,23 +66,21 @@ class Signature:
     mean_from: ClassVar[int] = 100
 
     def __init__(self, recipe: Recipe, names: Sequence[str]):
-        self._recipe, self._names, spectrum = recipe, list(names), recipe.feature.bands
-        self._alike = spectrum is not None and not recipe.vector
+        self.recipe, self._names, spectrum = recipe, list(names), recipe.feature.bands
+        self._same_unit = spectrum is not None and not recipe.vector
         self._centres: list[Values] = []  # per view, (IDs + 1, values)
         self._scorers: list[Neighbours] = []
         self._typical = self._spread = np.zeros(0, np.float32)  # of held-out scores: (IDs + 1, views), and (views,)
 
-    def _levels(self, value: Values) -> Values:
-        return in_decibels(np.atleast_2d(value), decibel_factors(self._recipe, value.shape[-1]))
-
-    def _viewed(self, values: Iterable[Values]) -> Iterator[list[Values]]:
+    def _views_of(self, values: Iterable[Values]) -> Iterator[list[Values]]:
         """Runs of clips, as one (clips, values) per view."""
-        if self._recipe.vector:
+        if self.recipe.vector:
             vectors = iter(values)
             while run := list(islice(vectors, _CLIPS_AT_ONCE)):
-                yield [self._levels(np.stack(run))]
+                yield [in_decibels(np.stack(run), self.recipe)]
         else:
-            rows = ([VIEWS[name](clip) for name in self._names] for clip in map(self._levels, values))
+            levels = (in_decibels(value, self.recipe) for value in values)
+            rows = ([VIEWS[name](clip) for name in self._names] for clip in levels)
             while part := list(islice(rows, _CLIPS_AT_ONCE)):
                 yield [np.stack(view) for view in zip(*part, strict=True)]
 
@@ -88,14 +89,14 @@ class Signature:
         usable = bank[np.bincount(ids)[ids[bank]] > 1]  # an ID's only clip is its centre, and shows no variation
         if len(usable) < 2:
             usable, centred = bank, view - centres[-1]
-        return centres, Neighbours.fit(centred[usable], blocks[usable], alike=self._alike)
+        return centres, Neighbours.fit(centred[usable], blocks[usable], same_unit=self._same_unit)
 
     def _fit(self, views: list[Values], clips: Sequence[Clip], job: Job, rng: np.random.Generator) -> list[Scored]:
         """Returns each clip's score by the folds that left it out."""
         ids, count, blocks = np.array(job.ids.indices(clips)), len(job.ids), blocks_of(clips)
         folds = folds_of(clips, blocks, _FOLDS)
         banked = np.zeros(len(clips), bool)
-        banked[_fair_sample(clips, _BANK, rng)] = True
+        banked[_stratified_sample(clips, _BANK, rng)] = True
 
         def fitted(view: Values, kept: NDArray[np.bool_]) -> tuple[Any, ...]:
             return self._fit_view(view[kept], ids[kept], count, blocks[kept], np.flatnonzero(banked[kept]))
@@ -105,7 +106,7 @@ class Signature:
             scored = ~kept & np.isin(ids, ids[kept])
             if scored.any() and (kept & banked).sum() > 1:
                 centres, scorer = fitted(view, kept)
-                scores[scored] = scorer.judge(view[scored] - centres[ids[scored]])[0]
+                scores[scored] = scorer.score(view[scored] - centres[ids[scored]])[0]
             return scores
 
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(_FOLDS * len(views), 8)) as pool:
@@ -121,63 +122,58 @@ class Signature:
         return list(map(Scored, (clips[i] for i in known.tolist()), _combine(apart / self._spread).tolist()))
 
     @classmethod
-    def takes_vectors(cls) -> bool:
-        return True
-
-    @classmethod
     def fit(cls, job: Job) -> list[Fit]:
-        if job.options.paper:
-            raise UsageError("signature is not from the paper, so it has no --paper.")
-        rng, spectrum = np.random.default_rng(job.options.seed), job.recipe.feature.bands
-        clips = [job.clips[i] for i in _fair_sample(job.clips, max(_BANK, _FEWEST_READ * len(job.ids)), rng)]
-        names = [name for name in cls.views if name != "mean" or spectrum is None or len(clips) >= cls.mean_from]
-        self = cls(job.recipe, ["mean"] if job.recipe.vector else names)
-        runs = self._viewed(job.store.read_many(clips, job.recipe.name))
+        rng, recipe = np.random.default_rng(job.options.seed), job.source.recipe
+        clips = [job.clips[i] for i in _stratified_sample(job.clips, max(_BANK, _FEWEST_READ * len(job.ids)), rng)]
+        names = [
+            name for name in cls.views if name != "mean" or not recipe.feature.bands or len(clips) >= cls.mean_from
+        ]
+        self = cls(recipe, ["mean"] if recipe.vector else names)
+        runs = self._views_of(job.source.read(clips))
         held_out = self._fit([np.concatenate(view) for view in zip(*runs, strict=True)], clips, job, rng)
-        return [Fit(self, held_out, [])] * job.options.trials  # nothing is left to chance but a large store's sample
+        return [Fit(self, held_out, [])] * job.options.trials  # deterministic, but for the sample of a large store
 
-    def _judge(self, views: list[Values], ids: Indices) -> tuple[Values, tuple[Values, ...]]:
+    def _deviations(self, views: list[Values], ids: Indices) -> tuple[Values, tuple[Values, ...]]:
         """Each view's score in standard deviations of held-out normal clips, (clips, views); and its residuals."""
         parts = zip(self._scorers, views, self._centres, strict=True)
-        scores, residuals = zip(*(scorer.judge(view - centres[ids]) for scorer, view, centres in parts), strict=True)
+        scores, residuals = zip(*(scorer.score(view - centres[ids]) for scorer, view, centres in parts), strict=True)
         return (np.stack(scores, 1) - self._typical[ids]) / self._spread, residuals
 
     @np.errstate(over="ignore", invalid="ignore")
     def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
         scores, done = [], 0
-        for views in self._viewed(values):
-            scores.append(_combine(self._judge(views, np.array(ids[done : done + len(views[0])]))[0]))
+        for views in self._views_of(values):
+            scores.append(_combine(self._deviations(views, np.array(ids[done : done + len(views[0])]))[0]))
             done += len(views[0])
         return np.concatenate(scores)
 
     @np.errstate(over="ignore", invalid="ignore")
-    def explain(self, value: Values, id_: int, usual: Usual) -> Explanation:
-        actual, (views,) = self._levels(value), self._viewed([value])
-        (deviations,), residuals = self._judge(views, np.array([id_]))
+    def explain(self, value: Values, id_: int, usual: UsualLevels) -> Explanation:
+        actual, (views,) = in_decibels(value, self.recipe), self._views_of([value])
+        (deviations,), residuals = self._deviations(views, np.array([id_]))
         shares, blame = np.exp((deviations - deviations.max()) / _SOFTNESS), np.zeros(actual.shape[1], np.float32)
         for left, scorer, share in zip(residuals, self._scorers, shares, strict=True):
             squares = np.square(left[0] * np.linalg.norm(scorer.metric, axis=1))
             squares = squares if len(squares) == len(blame) else squares[band_of(len(blame))]
             blame += share * squares / (squares.mean() or 1)
-        if self._recipe.vector:
+        if self.recipe.vector:
             return Explanation(actual, actual - left, blame[None])
         # Views have no time axis, so each bin's blame goes to the frames that are least usual.
-        expected = usual.tamed(actual)
-        when = np.square(actual - expected) + (0.25 if self._alike else 1e-12)
+        expected = usual.clip_to_normal_range(actual)
+        when = np.square(actual - expected) + (0.25 if self._same_unit else 1e-12)
         return Explanation(actual, expected, blame * when / when.mean(0))
 
     def weights(self) -> Weights:
-        weights = {"typical": self._typical, "spread": self._spread}
+        weights: Weights = {"typical": self._typical, "spread": self._spread}
         for name, centres, scorer in zip(self._names, self._centres, self._scorers, strict=True):
-            weights |= {f"{name}.{part}": array for part, array in {"centres": centres, **scorer._asdict()}.items()}
+            weights[f"{name}.centres"] = centres
+            weights |= {f"{name}.{part}": np.asarray(array) for part, array in zip(SAVED, scorer, strict=True)}
         return weights
 
     @classmethod
-    def load(cls, weights: Weights, recipe: Recipe, options: Options, device: str) -> Self:
+    def load(cls, weights: Weights, recipe: Recipe, options: Options) -> Self:
         self = cls(recipe, [name for name in cls.views if f"{name}.centres" in weights])
         self._typical, self._spread = weights["typical"], weights["spread"]
         self._centres = [weights[f"{name}.centres"] for name in self._names]
-        self._scorers = [
-            Neighbours(*(weights[f"{name}.{part}"] for part in Neighbours._fields)) for name in self._names
-        ]
+        self._scorers = [Neighbours(*(weights[f"{name}.{part}"] for part in SAVED)) for name in self._names]
         return self

@@ -1,1 +1,1 @@
-"""From a fit to a run folder: thresholds, metrics, and the files that keep them."""
+"""From stores to run folders: fitting, evaluating and comparing models."""

@@ -5,21 +5,23 @@ import math
 import shutil
 import time
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
-from typing import Any
+from typing import Any, Unpack
 
-import featstore
 from featstore import Store, UsageError
-from train.clips.selection import check_distinct_machines, choose_feature
-from train.detectors import DEFAULT_MEMORY, Options, detector_class
-from train.experiment import runfolder
-from train.experiment.control import INTERRUPTED
-from train.experiment.results import RunResult, percent, result_rows
-from train.experiment.runfolder import Location, listed
-from train.experiment.running import check_limits, run
+from featstore.internal import console
+from train.clips.source import open_finished
+from train.control import INTERRUPTED
+from train.experiment.detection import run
+from train.files import Location, listed, write_csv, write_json
+from train.models import DEFAULT_DETECTOR, detector_class
+from train.options import Keywords, Options
+from train.report import charts, pictures, reports
+from train.runs.folder import METRICS, PLAN, REPORT, claim, write_settings
+from train.runs.results import Result, RunResult, percent, result_rows
 
 log = logging.getLogger(__name__)
 MEAN = "mean"
@@ -35,13 +37,14 @@ Cell = dict[str, float]  # auc and pauc; with several trials, auc_std and pauc_s
 
 
 @dataclass(frozen=True)
-class Comparison:
-    folder: Path
+class Comparison(Result):
     methods: dict[str, dict[str, Cell]]  # by method, then by machine or "mean"
     table: list[list[str]]  # as printed
     notes: list[str]
     runs: list[RunResult]
-    stopped: str | None  # why training was cut short, if it was
+
+    def summary(self) -> str:
+        return "\n".join([console.table(self.table), *self.notes])
 
 
 def _cell(results: Sequence[RunResult]) -> Cell:
@@ -51,7 +54,7 @@ def _cell(results: Sequence[RunResult]) -> Cell:
         per_run = ([trial[name] for trial in result.metrics.get("trials", [result.metrics])] for result in results)
         trials = [fmean(machines) for machines in zip(*per_run, strict=False)]
         cell |= {name: fmean(trials)} | ({f"{name}_std": stdev(trials)} if len(trials) > 1 else {})
-    return cell | {"stopped": any(result.metrics["stopped"] for result in results)}
+    return cell | {"stopped": any(result.stopped for result in results)}
 
 
 def _published(stores: Sequence[Store]) -> tuple[dict[str, tuple[float, float]], list[str]]:
@@ -74,8 +77,6 @@ def _published(stores: Sequence[Store]) -> tuple[dict[str, tuple[float, float]],
 def _write(
     folder: Path, stores: Sequence[Store], runs: dict[str, list[RunResult]], trials: int, stopped: str | None
 ) -> Comparison:
-    from train.report import charts, pictures, reports
-
     machines, methods = [store.machine for store in stores], {}
     for method, results in runs.items():
         measured = [result for result in results if result.auc is not None]
@@ -88,9 +89,8 @@ def _write(
     def text(cell: Cell | None) -> str:
         if not cell:
             return "-"
-        return " / ".join(percent(cell[n], cell.get(f"{n}_std")) for n in ("auc", "pauc")) + " *" * bool(
-            cell.get("stopped")
-        )
+        figures = " / ".join(percent(cell[name], cell.get(f"{name}_std")) for name in ("auc", "pauc"))
+        return f"{figures} *" if cell.get("stopped") else figures
 
     table = [
         ["AUC / pAUC", *columns],
@@ -103,7 +103,7 @@ def _write(
         for method, cells in methods.items()
         for name, cell in cells.items()
     ]
-    runfolder.write_csv(folder / "comparison.csv", [["method", "machine", *keys, "stopped"], *rows])
+    write_csv(folder / "comparison.csv", [["method", "machine", *keys, "stopped"], *rows])
     heights = {
         m: [[cells[c].get(k, 0) for k in keys] if c in cells else None for c in columns] for m, cells in methods.items()
     }
@@ -112,77 +112,57 @@ def _write(
 
     # The first method's files lie at the top as well, which is the form of a DCASE submission.
     first, every = next(iter(runs.values())), [result for results in runs.values() for result in results]
-    runfolder.write_csv(folder / "result.csv", [row for result in first for row in result_rows(result.metrics)])
+    write_csv(folder / "result.csv", [row for result in first for row in result_rows(result.metrics)])
     for result, pattern in product(first, ("anomaly_score_*", "decision_result_*")):
         for path in result.folder.glob(pattern):
             shutil.copy(path, folder)
     measured = [result for result in first if result.auc is not None]
     metrics: dict[str, Any] = {**(_cell(measured) if measured else {}), "methods": methods, "stopped": stopped}
-    runfolder.write_json(folder / runfolder.METRICS, metrics | ({"published": published} if published else {}))
+    metrics |= {"published": published} if published else {}
+    write_json(folder / METRICS, metrics)
     names = [result.folder.name for result in every]
     page = {"table": table, "notes": notes, "chart": pictures.data_uri(figure), "runs": names, "trials": trials}
-    reports.render(folder / runfolder.REPORT, "comparison.html", **page)
-    return Comparison(folder, methods, table, notes, every, stopped)
+    reports.render(folder / REPORT, "comparison.html", **page)
+    write_settings(folder, {"runs": names, "stopped": stopped})
+    return Comparison(folder, metrics, methods, table, notes, every)
 
 
 def compare(
     stores: Location | Sequence[Location],
     out: Location | None = None,
     *,
-    models: str | Sequence[str] = "fc-unet",
+    models: str | Sequence[str] = DEFAULT_DETECTOR,
     features: str | Sequence[str] = (),
-    paper: bool = False,
-    epochs: int | None = None,
-    trials: int = 1,
-    seed: int = 0,
-    false_alarm: float = 0.05,
-    max_time: float | None = None,
-    resume: bool = False,
-    memory: float = DEFAULT_MEMORY,
-    device: str = "auto",
+    **options: Unpack[Keywords],
 ) -> Comparison:
-    """``train.run`` for each store, model and feature, each into a folder below ``out``. They share ``max_time``.
+    """``train.run`` for each store, model and feature, each into a folder below ``out``.
+
+    Each option goes to the models that take it, and the runs share ``max_time``.
 
     Raises:
         FeatstoreError: As ``train.run`` does, before any training where it can be known.
     """
-    check_limits(max_time, false_alarm)
-    models, features = listed(models), listed(features)
-    options, sources = Options(paper, epochs, trials, seed, memory), [featstore.open(store) for store in listed(stores)]
-    check_distinct_machines(sources)
-    jobs = []
-    for model, asked in product(dict.fromkeys(models), dict.fromkeys(features) or [None]):
-        for source in sources:
-            feature = asked or choose_feature(source, model, paper=paper)[0]
-            recipe = source.recipe(feature)
-            if not detector_class(model).takes_vectors() and recipe.vector:
-                log.warning("Leaving out %s on '%s' for %s: it needs frames.", model, feature, source.machine)
-            else:
-                jobs.append((f"{model} on {asked}" if len(features) > 1 else model, source, model, feature))
+    kinds, features = {model: detector_class(model) for model in listed(models)}, listed(features)
+    chosen = Options.checked(options, kinds, {name for kind in kinds.values() for name in kind.options})
+    opened, jobs = open_finished(stores), {}
+    for (model, kind), asked, store in product(kinds.items(), features or [""], opened):
+        feature = asked or kind.choose_feature(store, paper=chosen.paper)[0]
+        if store.recipe(feature).vector and not kind.takes_vectors:
+            log.warning("Leaving out %s on '%s' for %s: it needs frames.", model, feature, store.machine)
+        else:
+            jobs[f"{store.machine}-{model}-{feature}"] = store, model, feature
     if not jobs:
         raise UsageError("None of these models takes these features.")
-    plan = {"runs": [f"{source.machine}-{model}-{feature}" for _, source, model, feature in jobs], **options.plan()}
 
-    with runfolder.claim(out, "comparison", plan, resume=resume) as folder:
+    with claim(out, "comparison", {"runs": list(jobs), **chosen.plan()}, resume=chosen.resume) as folder:
         runs: dict[str, list[RunResult]] = {}
-        deadline, stopped = time.monotonic() + (max_time or math.inf), None
-        for done, ((method, source, model, feature), name) in enumerate(zip(jobs, plan["runs"], strict=True)):
-            result = run(
-                source.location,
-                folder / name,
-                model=model,
-                feature=feature,
-                **asdict(replace(options, paper=paper and model != "signature")),
-                false_alarm=false_alarm,
-                max_time=max_time and max((deadline - time.monotonic()) / (len(jobs) - done), 1e-3),
-                resume=resume and (folder / name / runfolder.PLAN).exists(),
-                device=device,
-            )
-            runs.setdefault(method, []).append(result)
-            if (stopped := result.metrics["stopped"] or stopped) == INTERRUPTED:
+        deadline, stopped = time.monotonic() + (chosen.max_time or math.inf), None
+        for done, (name, (store, model, feature)) in enumerate(jobs.items()):
+            own: Any = {key: value for key, value in options.items() if key in kinds[model].options}
+            own["max_time"] = chosen.max_time and max((deadline - time.monotonic()) / (len(jobs) - done), 1e-3)
+            own["resume"] = chosen.resume and (folder / name / PLAN).exists()
+            result = run(store.location, folder / name, model=model, feature=feature, **own)
+            runs.setdefault(f"{model} on {feature}" if len(features) > 1 else model, []).append(result)
+            if (stopped := result.stopped or stopped) == INTERRUPTED:
                 break
-        comparison = _write(folder, sources, runs, trials, stopped)
-        runfolder.write_settings(
-            folder, {"runs": [result.folder.name for result in comparison.runs], "stopped": stopped}
-        )
-    return comparison
+        return _write(folder, opened, runs, chosen.trials, stopped)

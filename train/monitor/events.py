@@ -59,6 +59,18 @@ class Event:
     worst: Verdict  # its ``where`` gives the bands
 
 
+@dataclass(frozen=True)
+class Scores:
+    verdicts: list[Verdict]
+    events: list[Event]
+    rules: dict[str, Rule]  # for each ID that had windows
+
+    @property
+    def complete(self) -> bool:
+        """Whether every clip could be read, and was of a known ID."""
+        return all(verdict.status not in ("unreadable", "unknown-id") for verdict in self.verdicts)
+
+
 def events_in(verdicts: Iterable[Verdict]) -> list[Event]:
     events: list[Event] = []
     alarms: list[Verdict] = []  # since the last one that was part of an event

@@ -7,28 +7,24 @@ from dataclasses import replace
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 from numpy.typing import NDArray
 
 import featstore
-from featstore import UsageError
+from featstore import ClipFeatures, Extractor, UsageError
 from featstore.internal.paths import is_url
-from train.clips import provenance
 from train.clips.ids import UNKNOWN
-from train.clips.selection import having
+from train.clips.source import UNFINISHED, Source
 from train.detectors import Explanation
-from train.experiment.model import LENGTH_SLACK, Model
-from train.experiment.runfolder import Location, listed
+from train.files import Location, listed
 from train.monitor import events
 from train.monitor.verdicts import Verdict
-
-if TYPE_CHECKING:
-    from featstore import ClipFeatures, Extractor
+from train.runs.trained import LENGTH_SLACK, TrainedDetector
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 64
-_Placed = tuple["ClipFeatures", str | None, int]  # with its ID's name and index
+_Identified = tuple[ClipFeatures, str | None, int]  # with its ID's name and index
 
 
 def _is_store(path: str) -> bool:
@@ -38,13 +34,13 @@ def _is_store(path: str) -> bool:
 class Monitor:
     """``id`` names the machine. Without it, a recording's path must name one, unless the run knows only one."""
 
-    def __init__(self, model: Model, persist: int | None = None, device: str = "auto"):
+    def __init__(self, model: TrainedDetector, persist: int | None = None):
         if persist is not None and persist < 1:
             raise UsageError(f"--persist is {persist}, but must be at least 1.")
-        self.model, self._device = model, device
+        self.model = model
         self._choices = " or ".join(map(shlex.quote, self.ids))
         self._rules = {
-            name: events.rule_for(rate or model.false_alarm, model.lengths.usual or 1, persist)
+            name: events.rule_for(rate or model.options.false_alarm, model.lengths.usual or 1, persist)
             for name, (_, rate) in model.thresholds.items()
         }
 
@@ -53,19 +49,17 @@ class Monitor:
         return self.model.ids.names
 
     @cached_property
-    def listener(self) -> "Extractor":
+    def extractor(self) -> Extractor:
         """Cuts recordings into windows of the training length, and computes the feature as the store did."""
-        model = self.model
+        model, whole = self.model, self.model.lengths.longest * LENGTH_SLACK
         settings = replace(model.audio, window=model.lengths.usual)
-        return featstore.Extractor(
-            [model.recipe], settings, whole=model.lengths.longest * LENGTH_SLACK, device=self._device
-        )
+        return Extractor([model.recipe], settings, whole=whole, device=model.options.device)
 
     def rule(self, id: str | None) -> events.Rule | None:
         """What makes an event for an ID, and how many false ones to expect."""
         return self._rules.get(id or "")
 
-    def known(self, id: str | None) -> str:
+    def resolve_id(self, id: str | None) -> str:
         """``id``, or without one the run's only ID.
 
         Raises:
@@ -76,21 +70,21 @@ class Monitor:
         cause = f"The run does not know the ID '{id}'" if id else "The run knows several machines, so give an ID"
         raise UsageError(f"{cause}. It has {self._choices}.")
 
-    def _place(self, heard: "ClipFeatures", id_: str | None) -> _Placed:
-        return (heard, id_, self.ids.index(self.known(id_))) if id_ else (heard, *self.model.ids.in_path(heard.path))
+    def _identify(self, clip: ClipFeatures, id_: str | None) -> _Identified:
+        return (clip, id_, self.ids.index(self.resolve_id(id_))) if id_ else (clip, *self.model.ids.in_path(clip.path))
 
-    def _unscored(self, heard: "ClipFeatures", id_: str | None, index: int) -> Verdict:
+    def _unscored(self, clip: ClipFeatures, id_: str | None, index: int) -> Verdict:
         """All but the score. A clip that can be judged is anomalous until its score says otherwise."""
         name = id_ if index == UNKNOWN else self.ids[index]
-        value = heard.values.get(self.model.recipe.name)
-        verdict = Verdict(heard.path, name, heard.start, heard.end, heard.window, "anomalous", value=value)
-        if heard.problem:
-            return replace(verdict, status="unreadable", problem=heard.problem)
+        value = clip.values.get(self.model.recipe.name)
+        verdict = Verdict(clip.path, name, clip.start, clip.end, clip.window, "anomalous", value=value)
+        if clip.problem:
+            return replace(verdict, status="unreadable", problem=clip.problem)
         if index == UNKNOWN:
             cause = f"is of {id_}, which the run does not know" if id_ else "does not name its ID"
             return replace(verdict, status="unknown-id", problem=f"{cause}. Use --id {self._choices}")
         verdict = replace(verdict, threshold=self.model.thresholds[self.ids[index]].score)
-        if heard.silent:
+        if clip.silent:
             return replace(verdict, status="silent", problem="is silent. Check the microphone")
         return self._too_short(verdict, 2) or verdict
 
@@ -99,10 +93,10 @@ class Monitor:
         problem = f"lasts {length:.2g} s, but the training clips lasted {shortest:.3g} s or more"
         return replace(verdict, status="too-short", problem=problem) if factor * length < shortest else None
 
-    def _judge(self, placed: Iterable[_Placed], at_once: int) -> Iterator[Verdict]:
-        detector, persistence, clips, familiar = self.model.detector, events.Persistence(), iter(placed), 0
+    def _judge(self, identified: Iterable[_Identified], at_once: int) -> Iterator[Verdict]:
+        detector, persistence, clips, fitted = self.model.detector, events.Persistence(), iter(identified), 0
         while batch := list(islice(clips, at_once)):
-            familiar += sum(heard.content in self.model.fitted for heard, *_ in batch)
+            fitted += sum(clip.content in self.model.fitted for clip, *_ in batch)
             verdicts = [self._unscored(*clip) for clip in batch]
             judged = [(i, v.value) for i, v in enumerate(verdicts) if v.value is not None and v.status == "anomalous"]
             scores = detector.score((value for _, value in judged), [batch[i][2] for i, _ in judged]) if judged else ()
@@ -118,14 +112,14 @@ class Monitor:
             for verdict in verdicts:
                 rule = self.rule(verdict.id)
                 yield persistence.mark(verdict, rule.alarms) if rule else verdict
-        if familiar:
-            log.warning("The run was fitted on %d of these clips, which makes them look more normal.", familiar)
+        if fitted:
+            log.warning("The run was fitted on %d of these clips, which makes them look more normal.", fitted)
 
     def judge(
-        self, heard: Iterable["ClipFeatures"], id: str | None = None, *, at_once: int = _AT_ONCE
+        self, clips: Iterable[ClipFeatures], id: str | None = None, *, at_once: int = _AT_ONCE
     ) -> Iterator[Verdict]:
-        """A verdict for each clip that ``listener`` gave."""
-        return self._judge((self._place(clip, id) for clip in heard), at_once)
+        """A verdict for each clip that ``extractor`` gave."""
+        return self._judge((self._identify(clip, id) for clip in clips), at_once)
 
     def explain(self, verdict: Verdict) -> Explanation:
         """The clip's feature, what the detector expected, and the error. The verdict must have a score."""
@@ -133,16 +127,15 @@ class Monitor:
             raise UsageError(f"{verdict.path} has no score to explain.")
         return self.model.explain(verdict.value, self.ids.index(verdict.id))
 
-    def _stored(self, location: Location, id_: str | None) -> Iterator[_Placed]:
-        store, feature = featstore.open(location), self.model.recipe.name
-        provenance.check_same_feature(store, self.model.recipe, self.model.bins)
-        clips = having(store, feature)
-        marks = provenance.fingerprints(store, feature, clips)
-        for clip, mark, value in zip(clips, marks, store.read_many(clips, feature), strict=True):
-            heard = featstore.ClipFeatures(
-                clip.path, {feature: value}, clip.start, clip.end, clip.window, clip.silent, mark
-            )
-            yield self._place(heard, id_) if id_ else (heard, clip.id, self.model.ids.find(clip.id, clip.snr))
+    def _stored(self, location: Location, id_: str | None) -> Iterator[_Identified]:
+        source = Source(featstore.open(location), self.model.recipe.name)
+        source.check_same_feature(self.model.recipe, self.model.bins)
+        if source.store.unfinished:
+            log.warning(UNFINISHED, location)
+        for stored, value in zip(source.clips, source.read(source.clips), strict=True):
+            about = {name: getattr(stored, name) for name in ("path", "start", "end", "window", "silent")}
+            clip = ClipFeatures(**about, values={source.feature: value}, content=source.fingerprint(stored))
+            yield self._identify(clip, id_) if id_ else (clip, stored.id, self.model.ids.find(stored.id, stored.snr))
 
     def files(self, paths: Location | Iterable[Location], id: str | None = None) -> Iterator[Verdict]:
         """A verdict for each clip or window of files, folders, zip archives and stores."""
@@ -150,15 +143,15 @@ class Monitor:
             if stores:
                 yield from self._judge((clip for store in run for clip in self._stored(store, id)), _AT_ONCE)
             else:
-                yield from self.judge(self.listener.files(run), id)
+                yield from self.judge(self.extractor.files(run), id)
 
     def samples(self, audio: NDArray[Any], sr: int, id: str | None = None) -> list[Verdict]:
         """The verdicts on audio in memory: (samples,) or (samples, channels)."""
-        return list(self.judge(self.listener.samples(audio, sr), id))
+        return list(self.judge(self.extractor.samples(audio, sr), id))
 
     def stream(self, stream: IO[bytes], id: str | None = None) -> Iterator[Verdict]:
         """A verdict for each window of a WAV stream, as soon as it has arrived."""
-        return self.judge(self.listener.stream(stream), id, at_once=1)
+        return self.judge(self.extractor.stream(stream), id, at_once=1)
 
 
 def load(run: Location, *, persist: int | None = None, device: str = "auto") -> Monitor:
@@ -167,4 +160,4 @@ def load(run: Location, *, persist: int | None = None, device: str = "auto") -> 
     Raises:
         FeatstoreError: The folder holds no finished detector.
     """
-    return Monitor(Model.load(run, device), persist, device)
+    return Monitor(TrainedDetector.load(run, device), persist)

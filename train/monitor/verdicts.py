@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
 from train.clips.levels import Values
-from train.monitor.regions import Region
+from train.detectors.regions import Region
 
 Status = Literal["normal", "anomalous", "silent", "too-short", "unknown-id", "unreadable"]
 

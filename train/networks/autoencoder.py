@@ -29,7 +29,6 @@ class Interpolator(Network):
     """Predicts the centre frame from its four neighbours."""
 
     target = slice(2, 3)
-    takes_vectors = False
 
     def __init__(self, context: int, bins: int):
         super().__init__(context, bins)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from train.networks import Network
-from train.neural.stream import Framing
+from train.networks.framing import Framing
 
 _CHANNELS = (2, 16, 32, 64)  # the input's two are its values and each bin's position
 _SHRINK = 2 ** (len(_CHANNELS) - 1)
@@ -18,7 +18,6 @@ def _block(layer: nn.Conv2d | nn.ConvTranspose2d) -> nn.Sequential:
 
 class ConvUnet(Network):
     framing = Framing(context=16, stride=16)
-    takes_vectors = False
 
     def __init__(self, context: int, bins: int):
         super().__init__(context, bins)

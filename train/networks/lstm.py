@@ -13,6 +13,7 @@ class _Lstm(nn.Module):
 
     def __init__(self, inputs: int):
         super().__init__()
+        # The weights for the input and for the last state. Saved runs have them under these names.
         self.heard, self.remembered = nn.Linear(inputs, 4 * _HIDDEN), nn.Linear(_HIDDEN, 4 * _HIDDEN, bias=False)
 
     def forward(self, x: Tensor, steps: int) -> list[Tensor]:
@@ -20,9 +21,9 @@ class _Lstm(nn.Module):
         states: list[Tensor] = []
         cell: Tensor | float = 0.0
         for gates in self.heard(x).expand(-1, steps, -1).unbind(1):
-            write, keep, news, show = (gates + self.remembered(states[-1]) if states else gates).chunk(4, 1)
-            cell = keep.sigmoid() * cell + write.sigmoid() * news.tanh()
-            states.append(show.sigmoid() * cell.tanh())
+            input_, forget, candidate, output = (gates + self.remembered(states[-1]) if states else gates).chunk(4, 1)
+            cell = forget.sigmoid() * cell + input_.sigmoid() * candidate.tanh()
+            states.append(output.sigmoid() * cell.tanh())
         return states
 
 

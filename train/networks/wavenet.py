@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from train.networks import Network
-from train.neural.stream import Framing
+from train.networks.framing import Framing
 
 _CHANNELS, _DILATIONS = 64, (1, 2, 4, 8)
 _PAST = sum(_DILATIONS) + 1
@@ -13,7 +13,6 @@ _PAST = sum(_DILATIONS) + 1
 class WaveNet(Network):
     framing = Framing(context=2 * _PAST, stride=_PAST)
     target = slice(_PAST, None)
-    takes_vectors = False
 
     def __init__(self, context: int, bins: int):
         super().__init__(context, bins)

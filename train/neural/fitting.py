@@ -3,27 +3,25 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from featstore.internal import console
-from featstore.internal.paths import write_atomically
+from train.control import Control
 from train.errors import TrainError
-from train.experiment import runfolder
-from train.experiment.control import Control
+from train.files import Weights
+from train.neural.devices import seeded
 from train.neural.stream import Stream
 from train.neural.trials import Trials
 
 log = logging.getLogger(__name__)
-_M = TypeVar("_M", bound=nn.Module)
 _LOWEST_RATE = 1e-4
 _WARM_UP = 0.1  # of an annealed schedule's steps
 _FINAL_BATCHES = 32  # that give batch normalisation its last statistics; before each validation, one does
@@ -54,27 +52,6 @@ class Epoch(NamedTuple):
     rate: float
 
 
-@contextmanager
-def _seeded(seed: int, device: torch.device) -> Iterator[torch.Generator]:
-    """The device's default generator, which noise and dropout draw from. The caller's state is put back."""
-    cuda = device.type == "cuda"
-    with torch.random.fork_rng([device] * cuda), torch.cuda.device(device) if cuda else nullcontext():
-        yield (torch.cuda.default_generators[device.index] if cuda else torch.default_generator).manual_seed(seed)
-
-
-@contextmanager
-def naming_the_memory() -> Iterator[None]:
-    try:
-        yield
-    except torch.OutOfMemoryError:
-        raise TrainError("The device has run out of memory. Lower --memory or --trials, or use --device cpu.") from None
-
-
-def seeded_model(make: Callable[[], _M], seed: int, device: torch.device) -> _M:
-    with _seeded(seed, torch.device("cpu")):
-        return make().to(device)
-
-
 class _Fitting:
     def __init__(
         self, models: Sequence[nn.Module], training: Stream, validation: Stream, schedule: Schedule, seed: int
@@ -100,16 +77,18 @@ class _Fitting:
         state |= self.trials.statistics
         return state | {"best_weights": self.best_weights, "best": self.best, "stale": self._stale, "own": self._rates}
 
-    def checkpoint(self, generator: torch.Generator) -> bytes:
+    def checkpoint(self, generator: torch.Generator) -> Weights:
         history = torch.stack(self.history) if self.history else torch.zeros(0)
-        return save(self._state() | {"history": history, "step": torch.tensor(self.step), "rng": generator.get_state()})
+        state = self._state() | {"history": history, "step": torch.tensor(self.step), "rng": generator.get_state()}
+        return {name: tensor.cpu().numpy() for name, tensor in state.items()}
 
-    def restore(self, saved: dict[str, Tensor], generator: torch.Generator) -> None:
+    def restore(self, saved: Weights, generator: torch.Generator) -> None:
         for name, tensor in self._state().items():
-            tensor.copy_(saved[name])
-        self.history, self.step = list(saved["history"].clone()), int(saved["step"])
+            tensor.copy_(torch.tensor(saved[name].reshape(tensor.shape)))
+        self.history, self.step = list(torch.tensor(saved["history"])), int(saved["step"])
         if saved["rng"].shape == generator.get_state().shape:  # not if the run has moved between CPU and GPU
-            generator.set_state(saved["rng"])
+            generator.set_state(torch.tensor(saved["rng"]))
+        log.info("Resuming after %s epoch(s).", f"{len(self.history):,}")
 
     def rest_of_epoch(self) -> Iterator[None]:
         """Yields after each step. The order of rows depends on the seed and the epoch alone."""
@@ -177,20 +156,15 @@ def fit(
     ``part`` names one of several fits in a run. Each keeps its last checkpoint, so that a resumed run skips it.
     """
     fitting = _Fitting(models, training, validation, schedule, seed)
-    checkpoint = control.folder and control.folder / runfolder.CHECKPOINT.format(part)
-    losses = control.folder and control.folder / runfolder.LOSSES.format(part)
     total, saved, stopped = schedule.epochs * fitting.steps, time.monotonic(), False
     with (
         closing(fitting.trials),
         control.catching_interrupts(),
-        _seeded(seed, training.device) as generator,
+        seeded(seed, training.device) as generator,
         console.progress(log, "Training", total) as show,
     ):
-        if checkpoint and checkpoint.exists():
-            fitting.restore(load_file(checkpoint), generator)
-            log.info("Resuming after %s epoch(s).", f"{len(fitting.history):,}")
-        if losses:
-            runfolder.write_csv(losses, [["epoch", *Epoch._fields, "trial"], *_log_rows(fitting.history, 0)])
+        control.resume(part, lambda state: fitting.restore(state, generator))
+        control.log_losses(part, [["epoch", *Epoch._fields, "trial"], *_log_rows(fitting.history, 0)], "w")
         while not (fitting.done or stopped):
             epoch = len(fitting.history)
             note = f"epoch {epoch + 1:,} of at most {schedule.epochs:,}"
@@ -199,16 +173,15 @@ def fit(
                 done = epoch * fitting.steps + fitting.step
                 show(done, note)
                 stopped = (done < total or control.interrupted) and control.should_stop(deadline)
-                if checkpoint and (stopped or time.monotonic() - saved > _CHECKPOINT_SECONDS):
-                    write_atomically(checkpoint, fitting.checkpoint(generator))
+                if stopped or time.monotonic() - saved > _CHECKPOINT_SECONDS:
+                    control.save_checkpoint(part, fitting.checkpoint(generator))
                     saved = time.monotonic()
                 if stopped:
                     break
             fitting.end_epoch()
-            if losses:
-                runfolder.write_csv(losses, _log_rows(fitting.history, epoch), mode="a")
-        if checkpoint and part and not stopped:
-            write_atomically(checkpoint, fitting.checkpoint(generator))
+            control.log_losses(part, _log_rows(fitting.history, epoch), "a")
+        if part and not stopped:
+            control.save_checkpoint(part, fitting.checkpoint(generator))
         fitting.finish(best=stopped or schedule.patience is not None)
     by_trial = torch.stack(fitting.history, 1).tolist()
     return [[Epoch(*row) for row in rows if not math.isnan(row[0])] for rows in by_trial]

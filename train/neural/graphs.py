@@ -28,6 +28,7 @@ class Graphed:
     """``step`` must act only by changing tensors in place, and never read a value on the host.
 
     There is one graph per size of batch: a stream has two, the whole batch and its remainder.
+    torch captures on the current device, so the caller must have made ``device`` current.
     """
 
     def __init__(self, step: Step, device: torch.device):
@@ -39,10 +40,10 @@ class Graphed:
         size = len(rows)
         self._seen[size] += 1
         if self._seen[size] <= _WARM_UPS:
-            self._stream.wait_stream(torch.cuda.current_stream())
+            self._stream.wait_stream(caller := torch.cuda.current_stream(rows.device))
             with torch.cuda.stream(self._stream):
                 self._step(rows, tags)
-            torch.cuda.current_stream().wait_stream(self._stream)
+            caller.wait_stream(self._stream)
             return
         if size not in self._graphs:
             self._graphs[size] = graph, *inputs = torch.cuda.CUDAGraph(), rows.clone(), tags.clone()

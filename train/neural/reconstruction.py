@@ -1,5 +1,6 @@
 """A network with its scaling and scoring: from a clip's stored values to its score, in torch alone."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,8 +12,8 @@ from train.neural.scaling import Scaling
 
 
 @dataclass(frozen=True)
-class Method:
-    """Departures from the paper's protocol. As made, there are none."""
+class TrainingRecipe:
+    """Departures from the paper's protocol. By default there are none."""
 
     standardise: bool = False
     decibels: bool = False  # of powers and magnitudes, such as the mel part of ``mixed``
@@ -32,8 +33,8 @@ class Objective(nn.Module):
         self.network, self._noise = network, noise
 
     def forward(self, rows: Tensor, _: Tensor) -> Tensor:
-        heard = torch.randn_like(rows).mul_(self._noise).add_(rows) if self._noise and self.training else rows
-        return nn.functional.mse_loss(self.network(heard), rows[:, self.network.target])
+        noisy = torch.randn_like(rows).mul_(self._noise).add_(rows) if self._noise and self.training else rows
+        return nn.functional.mse_loss(self.network(noisy), rows[:, self.network.target])
 
 
 class Reconstruction(nn.Module):
@@ -41,12 +42,12 @@ class Reconstruction(nn.Module):
     spread: Tensor
     pooling: Tensor  # from bins to coarse bands
 
-    def __init__(self, kind: type[Network], method: Method, ids: int, bins: int, *, vector: bool):
+    def __init__(self, kind: type[Network], recipe: TrainingRecipe, ids: int, bins: int, *, vector: bool):
         super().__init__()
-        self.framing = kind.framing._replace(multiple=method.row_multiple, **{"context": 1} if vector else {})
+        self.framing = kind.framing._replace(multiple=recipe.row_multiple, **{"context": 1} if vector else {})
         self.network = kind(self.framing.context, bins)
-        self.scaling = Scaling(ids, bins, decibels=method.decibels, whitening=method.whitening)
-        self._by_profile = method.residual and not vector
+        self.scaling = Scaling(ids, bins, decibels=recipe.decibels, whitening=recipe.whitening)
+        self._by_profile = recipe.residual and not vector
         self.register_buffer("pooling", torch.tensor(band_pooling(bins)), persistent=False)
         self.register_buffer("usual", torch.zeros(ids + 1, sum(self.pooling.shape)))
         self.register_buffer("spread", torch.ones(sum(self.pooling.shape)))
@@ -69,6 +70,16 @@ class Reconstruction(nn.Module):
         variances = (profiles - self.usual[ids]).square().mean(0).split(list(self.pooling.shape))
         self.spread[:] = torch.cat([0.25 * part + 0.75 * part.mean() for part in variances]).sqrt().clamp(min=1e-2)
 
+    def explain(self, clip: Tensor, id_: int) -> tuple[Tensor, Tensor]:
+        """The levels that the network expected for a clip (frames, bins), and the error in each cell."""
+        predicted = self.framing.frames_of(len(clip), clip.device)[:, self.network.target].flatten()
+        errors = self.residual(clip[None], torch.tensor([id_], device=clip.device))[0]
+        residual = torch.zeros_like(clip).index_add_(0, predicted, errors)
+        residual /= predicted.bincount(minlength=len(clip)).clamp(min=1)[:, None]
+        # Against the ID's usual error, so that a band which is always hard to predict is not blamed.
+        typical = self.usual[id_, : clip.shape[1]].exp()
+        return self.scaling.levels(clip) - self.scaling.undo(residual), residual.square() / (typical + typical.median())
+
     def forward(self, clips: Tensor, ids: Tensor) -> Tensor:
         """Each clip's score. ``clips`` is (clips, frames, bins), or (clips, values)."""
         residual = self.residual(clips if clips.ndim == 3 else clips[:, None], ids)
@@ -77,3 +88,19 @@ class Reconstruction(nn.Module):
             steady, sharp = squares.split(list(self.pooling.shape), 1)
             return (steady.mean(1) * sharp.mean(1)).sqrt()
         return residual.square().mean((1, 2))
+
+
+class Thresholded(nn.Module):
+    """From features to scores and alarms: what is exported."""
+
+    thresholds: Tensor
+
+    def __init__(self, scorer: Reconstruction, thresholds: Sequence[float]):
+        super().__init__()
+        self.scorer = scorer
+        self.register_buffer("thresholds", torch.tensor(thresholds))
+
+    def forward(self, features: Tensor, id: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        ids = features.new_zeros(features.shape[0], dtype=torch.long) if id is None else id
+        scores = self.scorer(features, ids)
+        return scores, ~(scores <= self.thresholds[ids])  # NaN is an alarm

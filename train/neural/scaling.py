@@ -12,7 +12,7 @@ _WIDEST_WHITENED = 1024
 
 
 class Scaling(nn.Module):
-    """Decibels, centring and whitening. As made, it changes nothing."""
+    """Decibels, centring and whitening. Until it is fitted, it changes nothing."""
 
     factors: Tensor
     centres: Tensor
@@ -40,6 +40,12 @@ class Scaling(nn.Module):
     def undo(self, difference: Tensor) -> Tensor:
         """A difference between scaled frames, as one between their levels."""
         return (difference @ torch.linalg.inv(self.whitener) if self._whitening else difference) * self.scale
+
+    def plausible(self, shape: tuple[int, ...]) -> Tensor:
+        """Random frames (*shape, bins) around the first ID's centre, in the feature's own units."""
+        noise = torch.randn(*shape, len(self.scale), generator=torch.Generator().manual_seed(0))
+        levels = self.centres[0] + self.scale * noise
+        return torch.where(self.factors > 0, 10 ** (levels / self.factors), levels)
 
     def fit(self, values: Iterable[Values], ids: Sequence[int], *, per_id: bool) -> None:
         """From clips, in one pass, on the CPU."""

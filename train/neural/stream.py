@@ -11,35 +11,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore import Clip, Store
+from train.clips.source import Example
+from train.networks.framing import Framing
+from train.neural.devices import on_device
 
 _NEIGHBOURS = 4  # clips that are shuffled as one, because they share chunks
 _INDEX_BYTES = 48  # per row: its start and tag, in order and shuffled
 _BUFFERS = 3  # the one in use, the one coming, and the last one until its final batch is let go
 _PREPARED_FRAMES = 4096
-Item = tuple[Store, Clip, int]  # with a tag: its ID or class
 Batch = tuple[Tensor, Tensor]  # (rows, context, bins), and each row's tag
 
 
-class Framing(NamedTuple):
-    """How a clip's frames become rows. A clip shorter than one row repeats its last frame."""
-
-    context: int = 1  # frames in a row, oldest first
-    stride: int = 1  # the last row ends with the clip, whatever the stride
-    multiple: int = 1  # a clip's rows are cut down to a multiple of this, if it has as many
-
-    def rows(self, frames: NDArray[np.intp]) -> NDArray[np.intp]:
-        rows = -(-np.maximum(frames - self.context, 0) // self.stride) + 1
-        return np.where(rows < self.multiple, rows, rows - rows % self.multiple)
-
-    def frames_of(self, frames: int, device: torch.device) -> Tensor:
-        """The frames of each of a clip's rows: (rows, context). ``frames`` may be symbolic, during an export."""
-        last = torch.sym_max(frames - self.context, 0)
-        rows = (last + self.stride - 1) // self.stride + 1
-        if self.multiple > 1:
-            rows = torch.sym_max(rows // self.multiple * self.multiple, torch.sym_min(rows, self.multiple))
-        starts = (torch.arange(rows, device=device) * self.stride).clamp(max=last)
-        return (starts[:, None] + torch.arange(self.context, device=device)).clamp(max=frames - 1)
+def read(examples: Iterable[Example]) -> Iterator[NDArray[np.float32]]:
+    for source, own in groupby(examples, lambda example: example.source):
+        yield from source.read(example.clip for example in own)
 
 
 def equal_runs(values: Iterable[NDArray[np.float32]], most_frames: int, device: torch.device) -> Iterator[Tensor]:
@@ -65,45 +50,40 @@ class Stream:
 
     def __init__(
         self,
-        items: Sequence[Item],
-        feature: str,
+        examples: Sequence[Example],
         framing: Framing,
         device: torch.device,
         budget: float,
         prepare: Callable[[Tensor, Tensor], Tensor] | None = None,
     ):
-        self._items, self._feature, self._framing, self._prepare = items, feature, framing, prepare
-        self.device, self._tags = device, np.array([tag for *_, tag in items])
-        shapes = [store.shape(clip, feature) for store, clip, _ in items]
-        self._bins = shapes[0][-1]
-        self._frames = np.array([max(shape[0] if len(shape) > 1 else 1, framing.context) for shape in shapes])
+        self._examples, self._framing, self.device, self._prepare = examples, framing, device, prepare
+        self._tags, self._bins = np.array([example.tag for example in examples]), examples[0].source.bins
+        self._frames = np.array([max(source.frames(clip), framing.context) for source, clip, _ in examples])
         self._rows = framing.rows(self._frames)
         size = int(self._frames.sum()) * self._bins * 4 + len(self) * _INDEX_BYTES
-        self._n_buffers = 1 if size <= budget else min(int(size * _BUFFERS / budget) + 1, len(items))
-        self._resident = self._load(np.arange(len(items))) if self._n_buffers == 1 else None
+        self._n_buffers = 1 if size <= budget else min(int(size * _BUFFERS / budget) + 1, len(examples))
+        self._resident = self._load(np.arange(len(examples))) if self._n_buffers == 1 else None
 
     def __len__(self) -> int:
         return int(self._rows.sum())
 
-    def _read(self, positions: Iterable[int]) -> Iterator[NDArray[np.float32]]:
-        for store, items in groupby((self._items[position] for position in positions), lambda item: item[0]):
-            yield from store.read_many((clip for _, clip, _ in items), self._feature)
-
     def _load(self, positions: NDArray[np.intp]) -> Buffer:
         sizes, rows, tags = self._frames[positions], self._rows[positions], self._tags[positions]
         firsts = sizes.cumsum() - sizes
-        # Mapped, so that it goes back to the system at once: malloc would strew buffers over its heaps.
+        # Mapped, so that it goes back to the system at once: malloc would keep freed buffers in its heaps.
         host = np.frombuffer(mmap.mmap(-1, 4 * int(sizes.sum()) * self._bins), np.float32).reshape(-1, self._bins)
-        for first, size, value in zip(firsts, sizes, map(np.atleast_2d, self._read(positions)), strict=True):
+        values = read(self._examples[position] for position in positions)
+        for first, size, value in zip(firsts, sizes, map(np.atleast_2d, values), strict=True):
             host[first : first + len(value)] = value
             host[first + len(value) : first + size] = value[-1]
         starts = (np.arange(rows.sum()) - np.repeat(rows.cumsum() - rows, rows)) * self._framing.stride
         starts = np.minimum(starts, np.repeat(sizes - self._framing.context, rows)) + np.repeat(firsts, rows)
-        buffer = Buffer(*(torch.from_numpy(x).to(self.device) for x in (host, starts, np.repeat(tags, rows))))
-        if self._prepare:
-            owners = torch.from_numpy(np.repeat(tags, sizes)).to(self.device)
-            for block, own in zip(buffer.frames.split(_PREPARED_FRAMES), owners.split(_PREPARED_FRAMES), strict=True):
-                block.copy_(self._prepare(block, own))
+        with on_device(self.device):  # this may be the reading thread
+            buffer = Buffer(*(torch.from_numpy(x).to(self.device) for x in (host, starts, np.repeat(tags, rows))))
+            if self._prepare:
+                owners = torch.from_numpy(np.repeat(tags, sizes)).to(self.device).split(_PREPARED_FRAMES)
+                for block, own in zip(buffer.frames.split(_PREPARED_FRAMES), owners, strict=True):
+                    block.copy_(self._prepare(block, own))
         return buffer
 
     def buffers(self, rng: np.random.Generator | None = None) -> Iterator[Buffer]:
@@ -111,7 +91,7 @@ class Stream:
         if self._resident is not None:
             yield self._resident
             return
-        positions = np.arange(len(self._items))
+        positions = np.arange(len(self._examples))
         if rng is not None:
             run = int(np.clip(len(positions) // self._n_buffers // 64, 1, _NEIGHBOURS))
             positions = np.argsort(rng.permutation(len(positions) // run + 1)[positions // run], kind="stable")

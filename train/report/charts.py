@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from train.experiment.evaluation import Decision
-from train.experiment.metrics import MAX_FPR, roc_curve
 from train.monitor.events import Event, clock
 from train.monitor.verdicts import Verdict
 from train.report.pictures import ANOMALY, NEUTRAL, NORMAL, data_uri, panels
+from train.runs.evaluation import Decision
+from train.runs.metrics import MAX_FPR, roc_curve
 
 _LOG_RANGE = 15  # positive scores that span more than this factor get a logarithmic axis
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 43_200)

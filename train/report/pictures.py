@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from featstore import Recipe
 from train.detectors import Explanation
-from train.monitor.regions import Region
+from train.detectors.regions import Region
 
 NORMAL, ANOMALY, NEUTRAL = "#1f6fb4", "#d1495b", "#6b7280"
 _MARK = "#22d3ee"

@@ -4,24 +4,21 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from featstore import Store
+from train.clips.source import Source
 from train.detectors import Fit
-from train.experiment import runfolder
-from train.experiment.evaluation import Decision, Evaluation
-from train.experiment.model import Model
-from train.experiment.results import clip_name, percent
-from train.monitor.events import clock
+from train.monitor.events import Scores, clock
+from train.monitor.monitoring import Monitor
 from train.monitor.verdicts import Verdict
 from train.report import charts
 from train.report.pictures import clip_picture
-
-if TYPE_CHECKING:
-    from train.monitor.monitoring import Monitor
-    from train.monitor.scoring import Scores
+from train.runs.evaluation import Decision, Evaluation
+from train.runs.folder import REPORT
+from train.runs.results import clip_name, percent
+from train.runs.trained import TrainedDetector
 
 _MOST_CHARTS, _WORST, _MOST_ROWS = 24, 3, 500
 PAGES = Environment(loader=PackageLoader("train.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
@@ -32,7 +29,7 @@ def render(path: Path, template: str, **values: Any) -> None:
     path.write_text(PAGES.get_template(template).render(values), "utf-8", "backslashreplace")
 
 
-def _examples(model: Model, store: Store, decisions: Sequence[Decision]) -> list[dict[str, Any]]:
+def _examples(model: TrainedDetector, source: Source, decisions: Sequence[Decision]) -> list[dict[str, Any]]:
     """A typical normal clip, then those that scored highest."""
     ranked = sorted((decision for decision in decisions if not decision.clip.silent), key=lambda d: -d.score)
     normal = [decision for decision in ranked if decision.clip.label == "normal"] or ranked[_WORST:]
@@ -41,7 +38,7 @@ def _examples(model: Model, store: Store, decisions: Sequence[Decision]) -> list
     examples = []
     for title, (clip, score, alarm) in chosen:
         id_ = model.ids.find(clip.id, clip.snr)
-        explanation = model.explain(store.read(clip, model.recipe.name), id_)
+        explanation = model.explain(next(source.read([clip])), id_)
         where = model.where(explanation, id_, clip.start, clip.end) if alarm else []
         about = f"{clip_name(clip)} ({clip.id}, {clip.label or 'unlabelled'})"
         picture = clip_picture(explanation, model.recipe, clip.start, where)
@@ -50,7 +47,12 @@ def _examples(model: Model, store: Store, decisions: Sequence[Decision]) -> list
 
 
 def write_run_report(
-    folder: Path, model: Model, store: Store, metrics: Mapping[str, Any], evaluation: Evaluation, fits: Sequence[Fit]
+    folder: Path,
+    model: TrainedDetector,
+    source: Source,
+    metrics: Mapping[str, Any],
+    evaluation: Evaluation,
+    fits: Sequence[Fit],
 ) -> None:
     held_out = defaultdict(list)
     for clip, score in fits[0].held_out if fits else ():
@@ -61,7 +63,7 @@ def write_run_report(
         for r in evaluation.ids[:_MOST_CHARTS]
     }
     render(
-        folder / runfolder.REPORT,
+        folder / REPORT,
         "run.html",
         model=model,
         metrics=metrics,
@@ -69,11 +71,11 @@ def write_run_report(
         domains=sorted({domain for result in evaluation.ids for domain in result.domain_auc}),
         per_id=per_id,
         losses=charts.losses([fit.history for fit in fits]) if fits and fits[0].history else None,
-        examples=_examples(model, store, tested or [decision for own in held_out.values() for decision in own]),
+        examples=_examples(model, source, tested or [decision for own in held_out.values() for decision in own]),
     )
 
 
-def write_timeline(path: Path, monitor: "Monitor", scores: "Scores", worst: Sequence[Verdict]) -> None:
+def write_timeline(path: Path, monitor: Monitor, scores: Scores, worst: Sequence[Verdict]) -> None:
     whole = [verdict for verdict in scores.verdicts if verdict.window is None]
     windows = (verdict for verdict in scores.verdicts if verdict.window is not None)
     long = [(name, list(own)) for name, own in groupby(windows, lambda verdict: verdict.path)]

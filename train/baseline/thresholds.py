@@ -5,10 +5,15 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from featstore import Clip
 from train.clips.ids import Ids
-from train.detectors import Scored
 
 log = logging.getLogger(__name__)
+
+
+class Scored(NamedTuple):
+    clip: Clip
+    score: float
 
 
 class Threshold(NamedTuple):

@@ -4,30 +4,18 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from featstore import UsageError
-from train.experiment.runfolder import Location, listed
-from train.monitor.events import Event, Rule, events_in
+from train.files import Location, listed
+from train.monitor.events import Rule, Scores, events_in
 from train.monitor.monitoring import load
 from train.monitor.verdicts import Verdict
 
 STDIN = "-"
 _LIVE_WINDOWS = 100_000  # a stream may never end, so only its latest windows are kept
 _PICTURED = 3
-
-
-@dataclass(frozen=True)
-class Scores:
-    verdicts: list[Verdict]
-    events: list[Event]
-    rules: dict[str, Rule]  # for each ID that had windows
-
-    @property
-    def complete(self) -> bool:
-        """Whether every clip could be read, and was of a known ID."""
-        return all(verdict.status not in ("unreadable", "unknown-id") for verdict in self.verdicts)
 
 
 def score(
@@ -51,12 +39,11 @@ def score(
     live = STDIN in names
     if live and len(names) > 1:
         raise UsageError("'-' reads a stream from stdin, and must be the only PATH.")
-    if report is not None and (
-        Path(report).suffix.lower() not in (".html", ".htm") or not Path(report).parent.is_dir()
-    ):
+    page = None if report is None else Path(report)
+    if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
         raise UsageError(f"--report is {report}, but must be a file that ends in .html, in a folder that exists.")
     monitor = load(run, persist=persist, device=device)
-    id = monitor.known(id) if live or id else None
+    id = monitor.resolve_id(id) if live or id else None
     verdicts: deque[Verdict] = deque(maxlen=_LIVE_WINDOWS if live else None)
     worst: list[Verdict] = []
     rules = {}
@@ -71,8 +58,8 @@ def score(
             if on_verdict:
                 on_verdict(verdict, rule)
     scores = Scores(list(verdicts), events_in(verdicts), rules)
-    if report is not None:
-        from train.report.reports import write_timeline
+    if page:
+        from train.report.reports import write_timeline  # Matplotlib is slow to import
 
-        write_timeline(Path(report), monitor, scores, worst)
+        write_timeline(page, monitor, scores, worst)
     return scores

@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featstore import Clip
+from train.baseline.thresholds import Scored, Threshold
 from train.clips.ids import UNKNOWN, Ids
-from train.detectors import Scored
-from train.experiment.metrics import Floats, auc_and_pauc, bootstrap
-from train.experiment.thresholds import Threshold
+from train.runs.metrics import Floats, auc_and_pauc, bootstrap
 
 _MEANS = ("auc", "pauc", "official")
 

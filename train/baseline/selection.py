@@ -1,4 +1,4 @@
-"""Which feature a run reads, and which clips it fits, validates and tests on."""
+"""Which clips a detector is fitted, validated and tested on."""
 
 import logging
 import random
@@ -8,53 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore import Clip, Store, UsageError
+from featstore import Clip
+from train.clips.source import Source
 from train.errors import TrainError
 
 log = logging.getLogger(__name__)
-PAPER_FEATURES = {
-    **dict.fromkeys(("slider", "valve"), "logmel"),
-    **dict.fromkeys(("fan", "pump", "toycar", "toyconveyor"), "mixed"),
-}
 VALIDATION_SHARE = 0.1
 _FEWEST_CLIPS = 3  # batch normalisation needs two to fit, and one validates
-_STROKES_DB = 10.0  # training clips of valves measure over 20, of fans and pumps under 5
-_LISTENED_CLIPS = 64
 _FEW_GROUPS, _LONG_GROUP, _BLOCKS = 5, 10, 10
-
-
-def check_distinct_machines(stores: Sequence[Store]) -> None:
-    if len({store.machine for store in stores}) < len(stores):
-        raise UsageError("Two stores hold the same machine. Name them apart with featstore build --machine.")
-
-
-def stroke_height(store: Store, clips: Sequence[Clip]) -> float:
-    """How many dB a typical clip's loudest frames stand above its median frame, in any eighth of the bands."""
-    heights = []
-    for frames in store.read_many(clips[:: -(-len(clips) // _LISTENED_CLIPS)], "logmel"):
-        levels = np.stack([bands.mean(1) for bands in np.array_split(frames, min(8, frames.shape[1]), axis=1)])
-        heights.append(np.percentile(levels, 98, axis=1) - np.median(levels, axis=1))
-    return float(np.median(heights, axis=0).max())
-
-
-def choose_feature(store: Store, model: str, *, paper: bool) -> tuple[str, str]:
-    """The feature, and the reason. The paper's FC U-Net takes steady sound as a vector, and strokes as frames."""
-    if model != "fc-unet" and ("logmel" in store.features or (model != "signature" and store.layout != "arrays")):
-        return "logmel", "its usual feature"
-    known = PAPER_FEATURES.get(store.machine.lower()) if model == "fc-unet" else None
-    if known and (known in store.features or (paper and store.layout != "arrays")):
-        return known, f"the paper's choice for {store.machine}"
-    usual = [name for name in ("logmel", "mixed") if name in store.features]
-    clips = [c for c in store.clips(label="normal", split="train") if all(store.has(c, name) for name in usual)]
-    if len(usual) == 2 and clips:
-        height = stroke_height(store, clips)
-        name, sound = ("logmel", "come in strokes") if height > _STROKES_DB else ("mixed", "sound steady")
-        return name, f"the training clips {sound}: their loudest frames are {height:.1f} dB above the median"
-    if usual or len(store.features) == 1:
-        return (usual or store.features)[0], "the one that the store has"
-    if not store.features:
-        raise TrainError(f"{store.location} is empty. Finish it with featstore build.")
-    raise UsageError(f"{store.location} has {', '.join(store.features)}. Choose one with --feature.")
 
 
 def spread_sample(clips: Sequence[Clip], most: int) -> list[Clip]:
@@ -125,31 +86,21 @@ def folds_of(clips: Sequence[Clip], blocks: NDArray[np.intp], count: int) -> NDA
     return np.array([folds[block] for block in blocks.tolist()])
 
 
-def having(store: Store, feature: str) -> list[Clip]:
-    store.recipe(feature)
-    listed = store.clips()
-    clips = [clip for clip in listed if store.has(clip, feature)]
-    if len(clips) < len(listed):
-        log.warning("Leaving out %d clips that have no '%s'.", len(listed) - len(clips), feature)
-    return clips
-
-
-def select(store: Store, feature: str) -> tuple[list[Clip], list[Clip]]:
+def select(source: Source) -> tuple[list[Clip], list[Clip]]:
     """The training clips and the test clips. The first are normal, and none is a copy of a test clip."""
-    clips = having(store, feature)
-    test = [clip for clip in clips if clip.split == "test"]
-    tested = {clip.content for clip in test}
-    normal = [clip for clip in clips if clip.split == "train" and clip.label == "normal"]
-    distinct = [clip for clip in normal if clip.content not in tested]
+    test = [clip for clip in source.clips if clip.split == "test"]
+    tested = set(map(source.fingerprint, test))
+    normal = [clip for clip in source.clips if clip.split == "train" and clip.label == "normal"]
+    distinct = [clip for clip in normal if source.fingerprint(clip) not in tested]
     if len(distinct) < len(normal):
         log.warning("Leaving out %d training clips that are copies of test clips.", len(normal) - len(distinct))
-    # A copy would vouch for its original, and make the thresholds too tight.
-    unique = list({(clip.id, clip.snr, clip.content): clip for clip in distinct[::-1]}.values())[::-1]
+    # A held-out clip would look very normal beside its copy, and make the thresholds too tight.
+    unique = list({(clip.id, clip.snr, source.fingerprint(clip)): clip for clip in distinct[::-1]}.values())[::-1]
     if len(unique) < len(distinct):
         log.warning("Leaving out %d training clips that are copies of others.", len(distinct) - len(unique))
     if len(unique) < _FEWEST_CLIPS:
         raise TrainError(
-            f"{store.location} has {len(unique)} normal training clips, but {_FEWEST_CLIPS} are the fewest "
+            f"{source.store.location} has {len(unique)} normal training clips, but {_FEWEST_CLIPS} are the fewest "
             "that work. Add recordings, or cut them up with featstore build --window."
         )
     return unique, test

@@ -3,20 +3,18 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 
-import featstore
-from featstore import Recipe, Settings, UsageError
-from featstore.internal.devices import resolve_device
-from train.classifier.splitting import LABELS
-from train.detectors import CLASSIFIER
+from featstore import ClipFeatures, Extractor, Recipe, Settings, UsageError
+from train.classifier import LABELS
 from train.errors import TrainError
-from train.experiment import runfolder
-from train.experiment.runfolder import Location
+from train.files import Location, listed
+from train.models import CLASSIFIERS, classifier_class
+from train.runs.folder import loading
 
 log = logging.getLogger(__name__)
 UNREADABLE = -1
@@ -37,42 +35,37 @@ class Classifier:
     """A classifier's run folder, loaded and kept warm."""
 
     def __init__(self, run: Location, *, device: str = "auto"):
-        settings = runfolder.read_settings(run)
-        if settings["model"] != CLASSIFIER:
-            raise TrainError(f"{run} holds a detector, not a classifier. Use train score.")
-        from train.classifier.ensemble import Ensemble
+        with loading(run, device) as (settings, weights):
+            if settings["model"] not in CLASSIFIERS:
+                raise TrainError(f"{run} holds a detector, not a classifier. Use train score.")
+            self.classes: list[str] = settings["classes"]
+            self.recipe, self.bins = Recipe(**settings["recipe"]), int(settings["bins"])
+            self._audio, self._device = Settings(**settings["audio"]), device
+            self.ensemble = classifier_class(settings["model"]).load(settings, weights, device)
 
-        self.classes: list[str] = settings["classes"]
-        self.recipe, self.bins = Recipe(**settings["recipe"]), int(settings["bins"])
-        self._audio, self._device = Settings(**settings["audio"]), device
-        shape = settings["folds"], len(self.classes), settings["frames"]
-        self.ensemble = Ensemble.load(runfolder.read_weights(run), *shape, rescale=settings["rescale"])
-        self.ensemble.to(resolve_device(device))
+    def to_onnx(self) -> bytes:
+        return self.ensemble.to_onnx(self.bins, {"classes": self.classes, "recipe": asdict(self.recipe)})
 
-    def _windows(self, paths: Iterable[Location]) -> Iterator[tuple[str, "featstore.ClipFeatures", np.ndarray, float]]:
+    def _windows(self, paths: Iterable[Location]) -> Iterator[tuple[ClipFeatures, np.ndarray, float]]:
         """Each clip or window with its logits and its share of the time."""
-        clips, feature = (
-            featstore.Extractor([self.recipe], self._audio, device=self._device).files(paths),
-            self.recipe.name,
-        )
+        clips = Extractor([self.recipe], self._audio, device=self._device).files(paths)
         started = time.perf_counter()
         while batch := list(islice(clips, _AT_ONCE)):
-            values = [heard.values[feature] for heard in batch if not heard.problem]
+            values = [clip.values[self.recipe.name] for clip in batch if not clip.problem]
             logits = iter(self.ensemble.logits(values) if values else ())
             seconds = (time.perf_counter() - started) / len(batch)
-            for heard in batch:
-                yield heard.path, heard._replace(values={}), np.zeros(0) if heard.problem else next(logits), seconds
+            for clip in batch:
+                yield clip._replace(values={}), np.zeros(0) if clip.problem else next(logits), seconds
             started = time.perf_counter()
 
     def files(self, paths: Location | Iterable[Location]) -> Iterator[Classified]:
         """One result per file; a folder's come in numeric order. A long file's windows are averaged."""
-        windows = self._windows(runfolder.listed(paths))
-        for path, own in groupby(windows, lambda window: window[0]):
-            _, clips, logits, shares = zip(*own, strict=True)
+        for path, own in groupby(self._windows(listed(paths)), lambda window: window[0].path):
+            clips, logits, shares = zip(*own, strict=True)
             if problem := clips[-1].problem:
                 yield Classified(path, UNREADABLE, None, {}, sum(shares), problem)
                 continue
-            audible = [row for row, heard in zip(logits, clips, strict=True) if not heard.silent]
+            audible = [row for row, clip in zip(logits, clips, strict=True) if not clip.silent]
             mean = np.mean(audible or logits, 0, np.float64)
             # A dead microphone is never reported as normal: it gets the likeliest machine's anomaly.
             number = int(mean.argmax()) if audible else int(mean.argmax()) // len(LABELS) * len(LABELS) + 1

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore import Recipe
-from train.clips.usual import Usual
+from train.baseline.usual import UsualLevels
 from train.detectors import Explanation
 
 _MOST_BANDS, _MOST_SPANS = 3, 8
@@ -38,7 +38,7 @@ class Region:
 
 
 def _peaks(profile: NDArray[Any], most: int, gap: int) -> list[slice]:
-    """The stretches where ``profile`` stands out, the weightiest first. Those at most ``gap`` apart are one."""
+    """The stretches where ``profile`` stands out, the largest first. Those at most ``gap`` apart are one."""
     usual = np.percentile(profile, 25)
     high = np.flatnonzero(profile >= min(usual + _NOTABLE * (profile.max() - usual), profile.max()))
     runs = [slice(int(run[0]), int(run[-1]) + 1) for run in np.split(high, np.flatnonzero(np.diff(high) > gap + 1) + 1)]
@@ -70,17 +70,17 @@ def _departures(error: Floats, steady: Floats, excursions: Floats) -> list[tuple
     return found + [(slice(0, error.shape[1]), spans) for spans in broad]
 
 
-def find(explanation: Explanation, usual: Usual, recipe: Recipe, start: float, end: float) -> list[Region]:
+def find(explanation: Explanation, usual: UsualLevels, recipe: Recipe, start: float, end: float) -> list[Region]:
     """The regions of the clip from ``start`` to ``end`` seconds that add most to its score."""
     spectrum, step = recipe.feature.bands, recipe.feature.frame_seconds or 1
     shown = spectrum.bins if spectrum else slice(0, explanation.error.shape[1])
     decibels = spectrum is not None and spectrum.scale != "PCEN"
     levels: Floats = explanation.actual[:, shown].astype(np.float64)
     error = np.nan_to_num(explanation.error[:, shown]).astype(np.float64)
-    usual = Usual(*(part[shown] for part in usual))
+    usual = UsualLevels(*(part[shown] for part in usual))
     unit = 1 if decibels else (np.median(usual.high - usual.low) / _USUAL_RANGE_DB or np.inf)
     steady = usual.steady_change(levels)
-    excursions = levels - steady - usual.tamed(levels)
+    excursions = levels - steady - usual.clip_to_normal_range(levels)
     end = end if recipe.feature.frame_seconds else len(levels)
     regions = []
     for band, spans in _departures(error, steady / unit, excursions / unit):

@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 import featstore
 from featstore import AudioError, Recipe, UsageError
-from featstore.service.app import Service
+from featstore.internal.extras import needs_extra
 from train.detectors import Explanation
-from train.experiment.runfolder import Location
+from train.detectors.regions import Region
+from train.files import Location
 from train.monitor.events import events_in
 from train.monitor.monitoring import Monitor, load
-from train.monitor.regions import Region
 from train.monitor.verdicts import Verdict
 from train.report.pictures import clip_picture
 from train.report.reports import PAGES
@@ -53,9 +53,9 @@ class _Judge:
             return clip_picture(Explanation(levels, levels, 0 * levels), recipe, verdict.start, where, whole=False)
 
     def __call__(self, samples: NDArray[Any], sr: int, id_: str, *, picture: bool) -> dict[str, Any]:
-        heard = list(self._monitor.listener.samples(samples, sr))
+        clips = list(self._monitor.extractor.samples(samples, sr))
         with self._judging:
-            verdicts = list(self._monitor.judge(heard, id_))
+            verdicts = list(self._monitor.judge(clips, id_))
         for verdict in verdicts:
             if verdict.status in ("unreadable", "too-short") and verdict.score is None:
                 raise AudioError(f"The audio {verdict.problem}.")
@@ -69,9 +69,18 @@ class _Judge:
         return {**answer, "picture": self._spectrogram(samples, sr, worst)} if picture else answer
 
 
-def serve(run: Location, host: str, port: int, device: str) -> None:
-    from fastapi import Request  # after featstore's Service, which names the extra if it is missing
-    from fastapi.responses import HTMLResponse, JSONResponse
+def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: str = "auto") -> None:
+    """Serve a detector over HTTP until SIGTERM or Ctrl-C.
+
+    Raises:
+        UsageError: ``host`` is not loopback, and ``$FEATSTORE_TOKEN`` is not set.
+        FeatstoreError: The run, the device or the address cannot be used.
+    """
+    with needs_extra("serve", "Serving"):
+        from fastapi import Request
+        from fastapi.responses import HTMLResponse, JSONResponse
+
+        from featstore.service.app import Service
 
     service = Service("train", host, port)
     monitor = load(run, device=device)
@@ -97,7 +106,7 @@ def serve(run: Location, host: str, port: int, device: str) -> None:
         """
         if request.query_params.keys() - {"id", "picture"} or picture.lower() not in ("true", "false", "1", "0"):
             raise UsageError("The query takes id, and picture=true or false.")
-        id_, pictured = monitor.known(id), picture.lower() in ("true", "1")
+        id_, pictured = monitor.resolve_id(id), picture.lower() in ("true", "1")
         return await service.hear(
             request, lambda audio: JSONResponse(judge(audio.samples, audio.sr, id_, picture=pictured))
         )

@@ -1,26 +1,25 @@
 """``train.demo``: the whole job on synthetic sounds, with no download."""
 
 import logging
-import os
 
 import featstore
 from featstore.internal.devices import resolve_device
 from train.errors import TrainError
-from train.experiment import runfolder
-from train.experiment.results import RunResult
-from train.experiment.running import run
+from train.experiment.detection import run
+from train.files import Location
+from train.runs.folder import create
+from train.runs.results import RunResult
+from train.synthetic import write_recordings
 
 log = logging.getLogger(__name__)
 _MACHINE = "synthetic-compressor"
 _EPOCHS = 25
 
 
-def demo(out: str | os.PathLike[str] | None = None, *, device: str = "auto") -> RunResult:
+def demo(out: Location | None = None, *, device: str = "auto") -> RunResult:
     """Make synthetic recordings, build their store, train and evaluate, all inside one run folder."""
-    from train.synthetic import write_recordings
-
     resolve_device(device)
-    folder = runfolder.create(out, "demo")
+    folder = create(out, "demo")
     root = folder / _MACHINE
     if root.exists():
         raise TrainError(f"{root} already exists. Choose another --out, or delete it.")

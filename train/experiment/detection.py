@@ -1,0 +1,146 @@
+"""``train.run`` and ``train.evaluate``: from a store to a detector, its metrics and its report."""
+
+import logging
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any, Unpack
+
+from featstore import Store, UsageError
+from featstore.internal.paths import is_url
+from train.baseline import thresholds, usual
+from train.baseline.selection import VALIDATION_SHARE, select
+from train.clips import provenance
+from train.clips.ids import UNKNOWN, Ids
+from train.clips.source import Source, open_finished
+from train.control import Control
+from train.detectors import Job
+from train.errors import TrainError
+from train.experiment.skeleton import Experiment
+from train.files import Location, Weights, write_json
+from train.models import DEFAULT_DETECTOR, detector_class
+from train.options import Keywords, Options
+from train.report import reports
+from train.runs import evaluation, results
+from train.runs.folder import METRICS, create
+from train.runs.results import RunResult
+from train.runs.trained import LENGTH_SLACK, Lengths, TrainedDetector
+
+log = logging.getLogger(__name__)
+
+
+def _warn_about_unknown(ids: Ids, tested: Ids) -> None:
+    if unknown := [name for name, key in zip(tested.names, tested.keys, strict=True) if ids.find(*key) == UNKNOWN]:
+        log.warning("No training clip was of %s: its clips get scores, and all count as alarms.", ", ".join(unknown))
+
+
+class _Detection(Experiment):
+    def __init__(self, store: Store, model: str, feature: str | None, options: Options):
+        self.model, self.options, self._kind = model, options, detector_class(model)
+        feature, reason = (feature, "as asked") if feature else self._kind.choose_feature(store, paper=options.paper)
+        self.source = Source(store, feature)
+        if self.source.recipe.vector and not self._kind.takes_vectors:
+            raise UsageError(f"{model} needs frames, but '{feature}' is one vector per clip. Use --feature logmel.")
+        self.training, self._test = select(self.source)
+        log.info("%s: %s on '%s' (%s).", store.machine, model, feature, reason)
+        log.info("%s clips to train on, %s to test.", f"{len(self.training):,}", f"{len(self._test):,}")
+        self._ids = Ids.of(self.training)
+        _warn_about_unknown(self._ids, Ids.of(self._test))
+
+    def fit(self, control: Control) -> None:
+        source, store, ids, clips, options = self.source, self.source.store, self._ids, self.training, self.options
+        self._fits = self._kind.fit(Job(source, clips, ids, options, control))
+        self._limits = [thresholds.calibrate(ids, fit.held_out, options.false_alarm) for fit in self._fits]
+        thresholds.warn_about(self._limits[0], options.false_alarm, VALIDATION_SHARE if self._fits[0].history else 1)
+        self._trained = TrainedDetector(
+            *(self.model, options, self._fits[0].detector, store.machine),
+            store=store.location if is_url(store.location) else str(Path(store.location).absolute()),
+            bins=source.bins,
+            audio=replace(store.settings, lowest_sr=min((clip.sr for clip in clips if clip.sr), default=0)),
+            lengths=Lengths.of(clips),
+            ids=ids,
+            thresholds=self._limits[0],
+            usual=usual.measure(source, clips, ids),
+            fitted=frozenset(map(source.fingerprint, clips)),
+            recordings=provenance.stretches(clips),
+        )
+
+    def evaluate(self) -> dict[str, Any]:
+        scores = (fit.detector.score_clips(self.source, self._test, self._ids) for fit in self._fits)
+        self._evaluations = [
+            evaluation.evaluate(self._ids, limits, scored, intervals=not trial)
+            for trial, (limits, scored) in enumerate(zip(self._limits, scores, strict=True))
+        ]
+        figures = evaluation.summarise(self._evaluations)
+        return {"machine": self.source.store.machine, **figures, "epochs": len(self._fits[0].history)}
+
+    def report(self, folder: Path, metrics: dict[str, Any]) -> None:
+        results.write(folder, self.source.store.layout, metrics, self._evaluations[0].decisions)
+        reports.write_run_report(folder, self._trained, self.source, metrics, self._evaluations[0], self._fits)
+
+    def saved(self) -> tuple[dict[str, Any], Weights]:
+        return self._trained.saved()
+
+
+def run(
+    store: Location,
+    out: Location | None = None,
+    *,
+    model: str = DEFAULT_DETECTOR,
+    feature: str | None = None,
+    **options: Unpack[Keywords],
+) -> RunResult:
+    """Fit a detector on a store's normal training clips, score its test clips, and write the run folder.
+
+    The options are those of ``train run``: ``paper``, ``epochs``, ``trials``, ``seed``, ``false_alarm``, ``max_time``,
+    ``resume``, ``memory`` and ``device``. Ctrl-C, like ``max_time``, ends the training and not the run.
+
+    Raises:
+        UsageError: An argument is wrong, or the model does not take it.
+        FeatstoreError: The store is unreadable or unfinished, or has too few clips; or ``out`` already holds a run.
+    """
+    chosen, (opened,) = Options.checked(options, [model], detector_class(model).options), open_finished(store)
+    experiment = _Detection(opened, model, feature, chosen)
+    plan = {"false_alarm": chosen.false_alarm, "data": provenance.digest(experiment.source.recipe, experiment.training)}
+    return RunResult.read(experiment.run(out, f"{opened.machine}-{model}", plan))
+
+
+def evaluate(
+    run: Location, store: Location | None = None, out: Location | None = None, *, device: str = "auto"
+) -> RunResult:
+    """Score a store's test clips (all its clips, if none is for testing) with a saved run, into a folder of results.
+
+    Clips that the run was fitted on are left out. ``store`` defaults to the run's own.
+
+    Raises:
+        FeatstoreError: The store is unfinished, lacks the run's feature, or has no clips that the run has not seen.
+    """
+    model = TrainedDetector.load(run, device)
+    (opened,) = open_finished(store or model.store)
+    source = Source(opened, model.recipe.name)
+    source.check_same_feature(model.recipe, model.bins)
+    if opened.machine != model.machine:
+        log.warning("The run was fitted on %s, and this store holds %s.", model.machine, opened.machine)
+    clips = [clip for clip in source.clips if clip.split == "test"] or source.clips
+    unseen = [
+        clip
+        for clip in clips
+        if source.fingerprint(clip) not in model.fitted and not provenance.overlaps(clip, model.recordings)
+    ]
+    if not unseen:
+        raise TrainError(f"{opened.location} has no clips to test that the run was not fitted on. Use new recordings.")
+    if len(unseen) < len(clips):
+        log.warning("Leaving out %d clips that the run was fitted on.", len(clips) - len(unseen))
+    length = median(clip.end - clip.start for clip in unseen)
+    if not model.lengths.shortest / LENGTH_SLACK <= length <= model.lengths.longest * LENGTH_SLACK:
+        log.warning("These clips last %.3g s, but the thresholds were set on %.3g s.", length, model.lengths.usual)
+    _warn_about_unknown(model.ids, Ids.of(unseen))
+    scored = model.detector.score_clips(source, unseen, model.ids)
+    evaluated = evaluation.evaluate(model.ids, model.thresholds, scored, intervals=True)
+    metrics = {"model": model.name, "feature": source.feature, "machine": opened.machine}
+    metrics |= evaluation.summarise([evaluated])
+    folder = create(out, f"{opened.machine}-{model.name}-eval")
+    write_json(folder / METRICS, metrics)
+    results.write(folder, opened.layout, metrics, evaluated.decisions)
+    reports.write_run_report(folder, model, source, metrics, evaluated, [])
+    return RunResult.read(folder)

@@ -1,0 +1,40 @@
+"""Working on one device, without touching another GPU or the caller's random state."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TypeVar
+
+import torch
+from torch import nn
+
+from train.errors import TrainError
+
+_M = TypeVar("_M", bound=nn.Module)
+
+
+def on_device(device: torch.device) -> AbstractContextManager[None]:
+    """Makes a GPU the current one. Every thread starts on GPU 0, and would otherwise open a context there."""
+    return torch.cuda.device(device.index if device.type == "cuda" else -1)  # -1 changes nothing
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[torch.Generator]:
+    """The device's default generator, which noise and dropout draw from. The caller's state is put back."""
+    cuda = device.type == "cuda"
+    with torch.random.fork_rng([device] * cuda):
+        yield (torch.cuda.default_generators[device.index] if cuda else torch.default_generator).manual_seed(seed)
+
+
+def seeded_model(make: Callable[[], _M], seed: int, device: torch.device) -> _M:
+    with seeded(seed, torch.device("cpu")):
+        return make().to(device)
+
+
+@contextmanager
+def training_on(device: torch.device) -> Iterator[None]:
+    """Around all of a fit."""
+    try:
+        with on_device(device):
+            yield
+    except torch.OutOfMemoryError:
+        raise TrainError("The device has run out of memory. Lower --memory or --trials, or use --device cpu.") from None

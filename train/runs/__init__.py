@@ -1,0 +1,1 @@
+"""The run folder, and what it keeps: a trained detector, and its figures on test clips."""

@@ -1,0 +1,86 @@
+"""An evaluation's files, in DCASE's formats, and the results that the Python calls return."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from featstore import Clip
+from featstore.internal import console
+from train.files import read_json, reporting_damage, write_csv
+from train.runs.evaluation import Decision, IdResult, mean_over_trials
+from train.runs.folder import METRICS
+
+
+@dataclass(frozen=True)
+class Result:
+    folder: Path
+    metrics: dict[str, Any] = field(repr=False)  # all of metrics.json
+
+    @property
+    def stopped(self) -> str | None:
+        """Why training was cut short, if it was."""
+        return self.metrics.get("stopped")
+
+
+@dataclass(frozen=True)
+class RunResult(Result):
+    """``auc`` and ``pauc`` are means over IDs and trials, as fractions; None if there was nothing to evaluate."""
+
+    machine: str
+    model: str
+    feature: str
+    auc: float | None
+    pauc: float | None
+    ids: list[IdResult]  # of the first trial
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        with reporting_damage(folder / METRICS):
+            m = read_json(folder / METRICS)
+            ids = [IdResult(**result) for result in m["ids"].values()]
+            return cls(folder, m, m["machine"], m["model"], m["feature"], m.get("auc"), m.get("pauc"), ids)
+
+    def summary(self) -> str:
+        metrics, ids = self.metrics, self.ids
+        if self.auc is None:
+            faults = any(r.anomalies for r in ids)
+            lacking = "normal test clips beside its anomalies" if faults else "labelled anomalies"
+            lines = [f"There is nothing to evaluate: no ID of {self.machine} has {lacking}."]
+            if normals := sum(r.normals for r in ids):
+                lines.append(f"{sum(r.false_alarms for r in ids):,} of {normals:,} normal clips raised an alarm.")
+            return "\n".join(lines)
+        means = mean_over_trials(metrics)
+        rows = [[r.name, r.normals, r.anomalies, *map(percent, means.get(r.name, (None, None)))] for r in ids]
+        mean = ["mean", "", "", *(percent(metrics[name], metrics.get(f"{name}_std")) for name in ("auc", "pauc"))]
+        lines = [console.table([[self.machine, "normal", "anomaly", "AUC", "pAUC"], *rows, mean])]
+        if "official" in metrics:
+            lines.append(f"DCASE score over both domains: {percent(metrics['official'], metrics.get('official_std'))}")
+        if "trials" in metrics:
+            lines.append(f"Means of {len(metrics['trials'])} trials, ± their standard deviation.")
+        return "\n".join(lines)
+
+
+def percent(fraction: float | None, spread: float | None = None) -> str:
+    return "-" if fraction is None else f"{100 * fraction:.2f}" + ("" if spread is None else f" ±{100 * spread:.2f}")
+
+
+def clip_name(clip: Clip, layout: str = "") -> str:
+    name = clip.path.rpartition("/")[2] if layout == "dcase" else clip.path
+    return name if clip.window is None else f"{name}@{clip.start:g}s"
+
+
+def result_rows(metrics: Mapping[str, Any]) -> list[list[Any]]:
+    """One machine's block of result.csv."""
+    rows = [[name.removeprefix("id_"), *means] for name, means in mean_over_trials(metrics).items()]
+    rows += [["Average", metrics["auc"], metrics["pauc"]]] if rows else []
+    return [[metrics["machine"]], ["id", "AUC", "pAUC"], *rows, []]
+
+
+def write(folder: Path, layout: str, metrics: Mapping[str, Any], decisions: Mapping[str, Sequence[Decision]]) -> None:
+    for id_, decided in decisions.items():
+        if decided:
+            name = f"{metrics['machine']}_{id_}.csv"
+            write_csv(folder / f"anomaly_score_{name}", [(clip_name(d.clip, layout), d.score) for d in decided])
+            write_csv(folder / f"decision_result_{name}", [(clip_name(d.clip, layout), int(d.alarm)) for d in decided])
+    write_csv(folder / "result.csv", result_rows(metrics))
