@@ -71,6 +71,7 @@ def _outcome(store: "StoreResult") -> str:
 
 @app.command()
 def build(
+    context: typer.Context,
     dataset: Annotated[
         str | None, Option(help="mimii, dcase, toyadmos, folder or manifest. Default: recognised.")
     ] = None,
@@ -104,24 +105,10 @@ def build(
     as_json: Json = False,
 ) -> None:
     """Extract features into one store per machine. A later build inherits the settings and adds what is missing."""
-    result = featstore.build(
-        root,
-        out,
-        dataset=dataset,
-        machine=machine,
-        features=",".join(features or []),
-        params=_parameters(assignments or []),
-        sr=sr,
-        channel=int(channel) if channel and channel.isdecimal() else channel,  # type: ignore[arg-type]
-        snr=snr,
-        window=window,
-        group=group,
-        prune=prune,
-        dry_run=dry_run,
-        device=device,
-        frontend=frontend,
-        scheduler=scheduler,
-    )
+    options = {name: value for name, value in context.params.items() if name not in ("assignments", "as_json")}
+    options["features"], options["params"] = ",".join(features or []), _parameters(assignments or [])
+    options["channel"] = int(channel) if channel and channel.isdecimal() else channel
+    result = featstore.build(**options)
     if as_json:
         print(json.dumps(asdict(result)))
     else:

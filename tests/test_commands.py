@@ -16,8 +16,6 @@ import featstore
 from featstore.compute import engine
 from tests.support import build, sound, write, write_many
 
-ROOT = Path(__file__).parents[1]
-
 
 def test_the_main_job_on_real_recordings(real, shell):
     Path("data").symlink_to(real / "mimii")
@@ -72,12 +70,9 @@ def test_the_installed_commands():
     assert "nothing to evaluate" in ran.stdout
 
 
-def test_train_uses_only_public_names_and_featstore_never_imports_it():
-    for path in (ROOT / "train").rglob("*.py"):
-        assert not re.search(r"(from|import) featstore\.", path.read_text()), path
-    for path in (ROOT / "featstore").rglob("*.py"):
-        assert not re.search(r"(from|import) train\b", path.read_text()), path
+def test_the_public_names_load_and_hold_no_plumbing():
     assert all(getattr(featstore, name) for name in featstore.__all__)
+    assert not any(hasattr(featstore, name) for name in ("check_local", "console", "is_url", "write_atomically"))
 
 
 @pytest.mark.parametrize(

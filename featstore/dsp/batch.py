@@ -9,8 +9,7 @@ from torch import Tensor
 
 from featstore.dsp import harmonic, spectrum, tuning
 from featstore.dsp.frontends import Frontend
-from featstore.dsp.layout import Frames as Frames
-from featstore.dsp.layout import join
+from featstore.dsp.layout import Frames, join
 from featstore.dsp.melscale import MelScale
 
 _P = ParamSpec("_P")

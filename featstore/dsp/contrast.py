@@ -72,7 +72,6 @@ def contrast(
     power_blocks: Sequence[Tensor],
     counts: Tensor | None,
     sr: int,
-    *,
     fmin: float,
     n_bands: int,
     quantile: float,

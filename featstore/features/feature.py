@@ -2,13 +2,12 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, dataclass_transform
 
 import numpy as np
 from numpy.typing import NDArray
 
-if TYPE_CHECKING:
-    from featstore.dsp.batch import Batch, Frames
+from featstore import dsp
 
 Array = NDArray[Any]
 Channel = int | Literal["mean"]
@@ -40,13 +39,18 @@ class Tolerance(NamedTuple):
     unit: str = ""
 
 
-@dataclass(frozen=True)
-class Feature:
+@dataclass_transform(frozen_default=True)
+class _Parameters:
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True)(cls)
+
+
+class Feature(_Parameters):
     """A feature with its parameters, at one sample rate.
 
-    A subclass is a frozen dataclass whose fields (int, float, str or bool) are the parameters. It must define
-    ``compute``; the rest is optional. It imports torch, ``dsp`` and librosa inside its methods, because stores are
-    read without them. The base class itself describes values of which nothing is known, such as a user's arrays.
+    Each subclass is a frozen dataclass whose fields (int, float, str or bool) are the parameters. It must define
+    ``compute``; the rest is optional. It imports torch and librosa inside its methods, because stores are read
+    without them. The base class itself describes values of which nothing is known, such as a user's arrays.
     """
 
     sr: int
@@ -59,7 +63,7 @@ class Feature:
     bin_names: ClassVar[tuple[str, ...]] = ()
     plot_scale: ClassVar[str] = "linear"
 
-    def compute(self, batch: "Batch") -> "Frames":
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         """The values (clips, frames, bins) of a batch. A vector is one frame."""
         raise NotImplementedError
 

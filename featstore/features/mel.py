@@ -1,23 +1,19 @@
 """``mel``, ``logmel`` and ``mfcc``."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from featstore import dsp
 from featstore.audio.convert import MAX_RATE
 from featstore.dsp.melscale import MelScale, empty_filters
 from featstore.features.feature import Array, Bands, Tolerance, limited
 from featstore.features.reference import error_in_decibels, error_near_peak, largest_error
 from featstore.features.stft import Spectral
 
-if TYPE_CHECKING:
-    from featstore.dsp.batch import Batch, Frames
-
 _EPSILON = 2.22e-16  # what the DCASE baseline adds before the logarithm
 
 
-@dataclass(frozen=True)
 class Mel(Spectral):
     n_mels: int = limited(128, 1, 2048)
     fmin: float = limited(0.0, 0, MAX_RATE / 2)
@@ -28,7 +24,7 @@ class Mel(Spectral):
     def scale(self) -> MelScale:
         return MelScale(self.sr, self.n_fft, self.n_mels, self.fmin, self.fmax or self.sr / 2)
 
-    def compute(self, batch: "Batch") -> "Frames":
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         return batch.mel(self.hop_length, self.scale)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
@@ -63,14 +59,13 @@ class Mel(Spectral):
         return Bands(slice(0, self.n_mels), ((corners[:-1] + corners[1:]) / 2).clip(0, self.sr / 2), "power")
 
 
-@dataclass(frozen=True)
 class LogMel(Mel):
     """As the DCASE baseline computes it."""
 
     n_fft: int = limited(1024, 16, 65_536)
     tolerance = Tolerance(error_near_peak, 0.02, "dB")
 
-    def compute(self, batch: "Batch") -> "Frames":
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         frontend, blocks = batch.frontend, batch.frames(self.n_fft, self.hop_length, reflect=True)
         levels = [frontend.mel(frontend.power(block), self.scale).add_(_EPSILON).log10_().mul_(10) for block in blocks]
         return batch.joined(levels, self.hop_length)
@@ -83,18 +78,15 @@ class LogMel(Mel):
         return (bands := super().bands) and bands._replace(scale="dB")
 
 
-@dataclass(frozen=True)
 class Mfcc(Mel):
     n_mfcc: int = limited(40, 1, 2048)
     tolerance = Tolerance(largest_error, 0.01)
     plot_scale = "symlog"  # the first coefficient dwarfs the rest
     bands = None
 
-    def compute(self, batch: "Batch") -> "Frames":
-        from featstore.dsp.mel import cepstrum, decibels
-
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         energy = super().compute(batch)
-        return energy._replace(values=cepstrum(decibels(energy), self.n_mfcc))
+        return energy._replace(values=dsp.mel.cepstrum(dsp.mel.decibels(energy), self.n_mfcc))
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa.feature import mfcc

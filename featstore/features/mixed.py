@@ -1,24 +1,20 @@
 """``mixed`` and ``mixed-hpss``: the time means of five features, as one vector."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
+from featstore import dsp
 from featstore.features.contrast import Contrast
 from featstore.features.feature import Array, Bands, Feature, limited
 from featstore.features.mel import Mel, Mfcc
 from featstore.features.stft import Spectral
 from featstore.features.tonal import Chroma, Tonnetz
 
-if TYPE_CHECKING:
-    from featstore.dsp.batch import Batch, Frames
 
-
-@dataclass(frozen=True)
 class Mixed(Spectral):
     n_mels: int = limited(128, 1, 2048)
     n_mfcc: int = limited(40, 1, 2048)
@@ -40,11 +36,9 @@ class Mixed(Spectral):
         places = pairwise(accumulate([0, self.n_mfcc, 12, self.n_mels, self.n_bands + 1, 6]))
         return {name: (part, slice(*place)) for (name, part), place in zip(parts.items(), places, strict=True)}
 
-    def compute(self, batch: "Batch") -> "Frames":
-        from featstore.dsp.layout import Frames, join
-
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         means = [batch.values(part).mean() for part, _ in self.parts.values()]
-        return Frames(join(means)[:, None], None)
+        return dsp.Frames(dsp.layout.join(means)[:, None], None)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         return np.concatenate([part.reference(y).mean(0) for part, _ in self.parts.values()])
@@ -75,7 +69,7 @@ class _MagnitudeChroma(Chroma):
 
 
 class _HarmonicTonnetz(Tonnetz):
-    def compute(self, batch: "Batch") -> "Frames":
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         return super().compute(batch.harmonic())
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:

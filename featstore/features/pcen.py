@@ -1,21 +1,17 @@
 """``pcen`` and ``pcen-image``: the mel spectrogram under per-channel energy normalisation."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from featstore import dsp
 from featstore.features.feature import Array, Bands, Tolerance, limited
 from featstore.features.mel import Mel
 from featstore.features.reference import error_of_peak, largest_error
 
-if TYPE_CHECKING:
-    from featstore.dsp.batch import Batch, Frames
-
 _INPUT_SCALE = 2.0**31  # the scale that librosa's defaults are meant for
 
 
-@dataclass(frozen=True)
 class Pcen(Mel):
     gain: float = limited(0.98, 0, 2)
     bias: float = limited(2.0, 0.001, 1000)
@@ -27,11 +23,9 @@ class Pcen(Mel):
     def _compression(self) -> dict[str, Any]:
         return {"gain": self.gain, "bias": self.bias, "power": self.power}
 
-    def compute(self, batch: "Batch") -> "Frames":
-        from featstore.dsp.pcen import pcen
-
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         energy, frames = super().compute(batch), self.time_constant * self.sr / self.hop_length
-        values = pcen(energy.values * _INPUT_SCALE, frames_per_time_constant=frames, **self._compression)
+        values = dsp.pcen.pcen(energy.values * _INPUT_SCALE, frames_per_time_constant=frames, **self._compression)
         return energy._replace(values=values)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
@@ -47,7 +41,6 @@ class Pcen(Mel):
         return (bands := super().bands) and bands._replace(scale="PCEN")
 
 
-@dataclass(frozen=True)
 class PcenImage(Pcen):
     """The classifier's input: trimmed of silence, scaled to [0, 1], and cropped or padded to ``n_frames``."""
 
@@ -56,11 +49,9 @@ class PcenImage(Pcen):
     fixed_input = (16_000, "mean")
     tolerance = Tolerance(largest_error, 1e-3)
 
-    def compute(self, batch: "Batch") -> "Frames":
-        from featstore.dsp.pcen import image, trim
-
-        trimmed = batch.with_audio(*trim(batch.y, batch.lengths, self.top_db))
-        return image(super().compute(trimmed), self.n_frames)
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
+        trimmed = batch.with_audio(*dsp.pcen.trim(batch.y, batch.lengths, self.top_db))
+        return dsp.pcen.image(super().compute(trimmed), self.n_frames)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa import effects, util

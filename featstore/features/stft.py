@@ -1,20 +1,16 @@
 """``stft``, and the framing that the spectral features share."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from featstore import dsp
 from featstore.features.feature import Array, Bands, Feature, Tolerance, limited
 from featstore.features.reference import error_of_peak
-
-if TYPE_CHECKING:
-    from featstore.dsp.batch import Batch, Frames
 
 _MOST_OVERLAP = 64
 
 
-@dataclass(frozen=True)
 class Spectral(Feature):
     n_fft: int = limited(2048, 16, 65_536)
     hop_length: int = limited(512, 4, 65_536)
@@ -39,7 +35,6 @@ class Spectral(Feature):
         return np.abs(librosa.stft(y, n_fft=self.n_fft, hop_length=self.hop_length))
 
 
-@dataclass(frozen=True)
 class Stft(Spectral):
     hop_length: int = limited(0, 4, 65_536)  # by default a quarter of n_fft, as in librosa.stft
     tolerance = Tolerance(error_of_peak, 1e-4, "of peak")
@@ -47,7 +42,7 @@ class Stft(Spectral):
     def __post_init__(self) -> None:
         object.__setattr__(self, "hop_length", self.hop_length or self.n_fft // 4)
 
-    def compute(self, batch: "Batch") -> "Frames":
+    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         return batch.joined(batch.magnitude(self.n_fft, self.hop_length), self.hop_length)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:

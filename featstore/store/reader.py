@@ -15,7 +15,7 @@ from featstore.internal.parallel import cores, ordered_map, runs
 from featstore.internal.paths import is_url
 from featstore.store.chunks import Extent, Rows
 from featstore.store.places import fetcher
-from featstore.store.table import RECORD, Clip, Column, Settings, Table
+from featstore.store.table import RECORD, Clip, Column, Table
 from featstore.store.values import ValueReader
 
 _RUN_BYTES = 1 << 22  # what one thread reads at a time
@@ -26,6 +26,12 @@ class Store:
     """One machine's clips and features.
 
     The list of clips is that of the commit at opening. Reads are safe from any thread and during a build.
+
+    Attributes:
+        layout: The layout that it was built from, or ``arrays``.
+        roots: Where builds found the audio, the latest last.
+        unfinished: Whether a build is still running or was interrupted, so that clips may be missing.
+        set_aside: The clips that are out of use because their audio is gone. Their values can still be read.
     """
 
     def __init__(self, location: str | os.PathLike[str]):
@@ -36,6 +42,9 @@ class Store:
         self._latest = (self._table, hash(record))  # the newest commit seen, for finding values that have moved
         self._arrays = self._table.arrays()
         self._local = threading.local()
+        self.machine, self.layout, self.roots = self._table.machine, self._table.layout, self._table.roots
+        self.settings, self.features = self._table.settings, list(self._arrays)
+        self.unfinished, self.set_aside = self._table.unfinished, self._table.set_aside
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Store, (self.location,)  # for a DataLoader's workers
@@ -60,40 +69,8 @@ class Store:
             raise StoreError(f"The store at {self.location} cannot be read: {str(error).rstrip('.')}.") from None
 
     @property
-    def machine(self) -> str:
-        return self._table.machine
-
-    @property
-    def layout(self) -> str:
-        """The layout that it was built from, or ``arrays``."""
-        return self._table.layout
-
-    @property
-    def roots(self) -> list[str]:
-        """Where builds found the audio, the latest last."""
-        return list(self._table.roots)
-
-    @property
-    def settings(self) -> Settings:
-        return self._table.settings
-
-    @property
-    def unfinished(self) -> bool:
-        """Whether a build is still running or was interrupted, so that clips may be missing."""
-        return self._table.unfinished
-
-    @property
-    def set_aside(self) -> list[Clip]:
-        """The clips that are out of use because their audio is gone. Their values can still be read."""
-        return list(self._table.set_aside)
-
-    @property
     def ids(self) -> list[str]:
         return sorted({clip.id for clip in self.clips()})
-
-    @property
-    def features(self) -> list[str]:
-        return list(self._arrays)
 
     def clips(self, *, id: str | None = None, label: str | None = None, split: str | None = None) -> list[Clip]:
         """The clips, ordered by ID, SNR, path and time; optionally only those of one ID, label or split."""

@@ -2,7 +2,6 @@
 
 import logging
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 
 import librosa
@@ -19,7 +18,6 @@ from featstore.features.recipes import make_recipe
 from tests.support import SR, sound, write
 
 
-@dataclass(frozen=True)
 class Level(Feature):
     """It has no hop length, no numeric parameter and no reference."""
 

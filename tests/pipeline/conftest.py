@@ -6,8 +6,17 @@ from itertools import count
 import pytest
 
 from tests import servers
+from tests.support import build, write_many
 
 _prefixes = count()
+
+
+@pytest.fixture
+def pump():
+    """A built store, and the paths of its recordings: 18 of one ID and 2 of another."""
+    paths = write_many("pump/a/ok", 18) + write_many("pump/b/ok", 2)
+    build()
+    return paths
 
 
 @pytest.fixture(scope="session")

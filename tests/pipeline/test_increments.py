@@ -26,13 +26,6 @@ def computed(monkeypatch):
     return names
 
 
-@pytest.fixture
-def pump():
-    paths = write_many("pump/a/ok", 18) + write_many("pump/b/ok", 2)
-    build()
-    return paths
-
-
 def assert_like_a_clean_build(root="pump", **options):
     build(root, "clean", machine="pump", **options)
     assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))

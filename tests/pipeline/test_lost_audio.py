@@ -20,13 +20,6 @@ HARMS = {
 each_harm = pytest.mark.parametrize("harm", HARMS.values(), ids=list(HARMS))
 
 
-@pytest.fixture
-def pump():
-    paths = write_many("pump/a/ok", 18) + write_many("pump/b/ok", 2)
-    build()
-    return paths
-
-
 def values(clips):
     return {featstore.open("pump.zarr").read(clip, "logmel").tobytes() for clip in clips}
 
