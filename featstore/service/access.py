@@ -1,4 +1,4 @@
-"""Who may ask: whoever has the token or, where there is none, this machine's own programs and pages."""
+"""Access control. With a token, a request must carry it. Without one, only local programs and pages are answered."""
 
 import hmac
 import ipaddress
@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 
 from featstore.internal.bearer import CHALLENGE, VARIABLE
 
-# What is the same on every server, and so needs no token.
+# These routes reveal nothing about the data, so they need no token.
 _PUBLIC = re.compile(r"/|/healthz|/docs|/docs/files/[\w.-]+|/openapi\.json")
 
 

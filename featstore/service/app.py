@@ -1,4 +1,4 @@
-"""``featstore.Service``: an HTTP service that takes audio, safely."""
+"""``featstore.Service``: the FastAPI application and server that both commands' services are built on."""
 
 import asyncio
 import gc
@@ -25,7 +25,6 @@ from featstore.internal.memory import keep_freed_memory
 from featstore.internal.parallel import cores
 from featstore.service import limits
 from featstore.service.access import is_loopback
-from featstore.service.connection import Connection
 from featstore.service.gate import Gate
 
 log = logging.getLogger(__name__)
@@ -132,7 +131,7 @@ class Service:
         data = await _upload(request, claim)
 
         def work() -> _T:
-            claim.check()  # small files ahead in the queue may have grown since
+            claim.check()  # the uploads ahead of this one have been decoded since, and take more memory
             try:
                 piece = decode_whole(data, limits.SECONDS, limits.SAMPLES)
             except AudioError as error:
@@ -155,7 +154,8 @@ class Service:
         config = uvicorn.Config(
             Gate(self.app, self._token, self.registry),
             lifespan="off",
-            http=Connection,
+            http="h11",  # httptools would hold a request head of any size
+            h11_max_incomplete_event_size=limits.HEAD_BYTES,
             ws="none",
             log_level="warning",
             access_log=False,
@@ -168,8 +168,8 @@ class Service:
         stops = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
         handlers = {stop: signal.signal(stop, server.handle_exit) for stop in stops}
         keep_freed_memory()
-        gc.freeze()  # a full collection would otherwise hold up a request to search all of torch
-        gc.set_threshold(2000)  # a refused request leaves its audio in a cycle
+        gc.freeze()  # otherwise a full collection would scan all of torch's objects during a request
+        gc.set_threshold(2000)  # collect often: a refused request leaves its audio in a reference cycle
         try:
             with listener, self._threads:
                 log.info("Serving on http://%s:%d", f"[{host}]" if ":" in host else host, listener.getsockname()[1])

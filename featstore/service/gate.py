@@ -1,4 +1,4 @@
-"""What every request passes through: the access check, its claim on memory, and the metrics."""
+"""ASGI middleware that checks each request's access, counts the memory that it holds, and records metrics."""
 
 import asyncio
 import time
@@ -39,7 +39,7 @@ class Gate:
                 message["headers"] = [*message["headers"], (b"x-content-type-options", b"nosniff")]
             if len(body := message.get("body", b"")) <= _SLICE:
                 return await send(message)
-            # In slices, so that a client that does not read holds its claim, and only for a while.
+            # A large answer goes in slices, so that it counts as held until it is read, and a slow reader times out.
             claim.add(size=len(body))
             async with asyncio.timeout(limits.TRANSFER_SECONDS):
                 for start in range(0, len(body), _SLICE):

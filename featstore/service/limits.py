@@ -1,4 +1,4 @@
-"""How much one request may be, and how much all of them may hold together."""
+"""Limits on the size of one request, and on the memory that all requests hold together."""
 
 import threading
 

@@ -20,7 +20,7 @@ _SERVED = re.compile(rf"{_NAME}\.zarr/(({_NAME}/){{0,2}}zarr\.json|({_NAME}/){{2
 
 
 def _served(folder: Path, key: str) -> Path | None:
-    """A link could lead anywhere, so none is followed."""
+    """The file for ``key``, if it may be served. A link could lead anywhere, so none is followed."""
     path = folder / key
     try:
         return path if _SERVED.fullmatch(key) and path.resolve(strict=True) == path and path.is_file() else None

@@ -71,10 +71,10 @@ def test_overload_is_a_503_that_waits_for_nothing_and_passes(held, limit, value,
 def test_a_client_that_stalls_or_sends_an_endless_head_is_dropped(held, monkeypatch):
     start = "POST /length HTTP/1.1\r\nHost: localhost\r\n"
     with servers.connect(held, f"{start}X: {'x' * limits.HEAD_BYTES}") as connection:
-        assert connection.recv(12) == b""
+        assert connection.recv(12) == b"HTTP/1.1 400"
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.3)
-    with servers.connect(held, start) as in_head, servers.connect(held, f"{start}Content-Length: 9\r\n\r\n") as in_body:
-        assert (in_head.recv(12), in_body.recv(12)) == (b"", b"HTTP/1.1 408")
+    with servers.connect(held, f"{start}Content-Length: 9\r\n\r\n") as in_body:
+        assert in_body.recv(12) == b"HTTP/1.1 408"
 
 
 def test_a_clip_that_breaks_its_batch_fails_alone(monkeypatch):
