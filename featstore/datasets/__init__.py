@@ -60,13 +60,13 @@ def _recognise(root: str, files: list[AudioFile]) -> tuple[str, list[Recording]]
 
 
 def _check_one_tree(root: str, recordings: list[Recording]) -> None:
-    """Two years of DCASE, or MIMII's SNRs in unnamed folders, use the same names for different machines."""
+    """Refuse one ID in two places. Two years of DCASE, or MIMII's SNRs in unnamed folders, reuse the same names."""
     trees: dict[tuple[object, ...], str] = {}
     for below, machine, id_, snr in dict.fromkeys(
         (r.path.rpartition("/")[0], r.machine, r.id, r.snr) for r in recordings
     ):
         other = trees.setdefault((machine, id_, snr, below.rpartition("/")[2]), below)
-        if other != below:
+        if unpacked(other) != unpacked(below):
             raise FeatstoreError(
                 f"{other} and {below} in {root} both hold {machine} {id_}. Point --root at one data set, or if they "
                 "are MIMII's SNRs, name their folders like 0dB."

@@ -1,6 +1,7 @@
 """Anyone's own recordings: ``ROOT/[ID/][train|test/]LABEL/``."""
 
 import logging
+import re
 from typing import NamedTuple
 
 from featstore.audio.files import AudioFile
@@ -48,6 +49,12 @@ def _check(root: str, below: str, place: _Place, label_parents: set[tuple[str, .
         raise FeatstoreError(f"{root}/{below} is deeper than ROOT/{SHAPE}. Point --root at one machine's folder.")
 
 
+def _names_an_anomaly(path: str) -> bool:
+    """Whether a word of ``path`` is a label for anomalies, as in ``anomaly_1.wav`` or ``PumpNG3.wav``. No number is."""
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", path).lower())
+    return any(LABELS.get(word) == "anomaly" for word in words)
+
+
 def scan(root: str, files: list[AudioFile]) -> list[Recording]:
     parents = [file.path.rpartition("/")[0] for file in files]
     places = {below: _place(root, below) for below in dict.fromkeys(parents)}
@@ -58,12 +65,21 @@ def scan(root: str, files: list[AudioFile]) -> list[Recording]:
     elif (name := root.rpartition("/")[2].lower()) != "1" and LABELS.get(name) == "anomaly":
         raise FeatstoreError(f"{root} holds only anomalies. Point --root at the folder above it.")
     elif files:
-        log.info("There are no label folders under %s, so all its audio counts as normal.", root)
+        log.info("There are no label folders under %s, so its audio counts as normal.", root)
 
-    recordings = []
+    recordings, by_name = [], []
     for file, below in zip(files, parents, strict=True):
         _, names, label, split = places[below]
         if label is None and (split == "train" or not label_parents):
             label = "normal"
+        if label == "normal" and _names_an_anomaly(file.path.removeprefix(below) if label_parents else file.path):
+            label = None if places[below].label else "anomaly"  # None: its folder and its name disagree
+            by_name.append(file)
         recordings.append(Recording((file,), None, names[0] if names else DEFAULT_ID, label, split))
+    if by_name:
+        log.warning(
+            "%d file(s) are named as anomalies, such as %s, so they are not used as normal. Rename any that are.",
+            len(by_name),
+            by_name[0],
+        )
     return recordings

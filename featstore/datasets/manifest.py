@@ -15,7 +15,7 @@ from featstore.errors import FeatstoreError
 _T = TypeVar("_T")
 NAME = "manifest.csv"
 _COLUMNS = ("path", "machine", "id", "label", "split", "group")
-# A column of labels under another name, passed over, would make every fault normal.
+# If a column of labels under another name were ignored, every fault would count as normal.
 _LABEL_LIKE = re.compile(
     r"labels|.*[ _-]label|label[ _-].*|class|condition|status|state|target|.*(anomal|fault|defect).*"
 )

@@ -59,7 +59,7 @@ def folders_and_name(root: str, file: AudioFile) -> tuple[list[str], str]:
 
 
 def check_name(kind: str, name: str) -> str:
-    """Machines, IDs and features name folders of a store."""
+    """Refuse a name of a machine, an ID or a feature that cannot be the name of a folder in a store."""
     if not re.fullmatch(r"(?!\.|__|zarr\.json$)[^/\\\x00-\x1f]+", name) or len(os.fsencode(name)) > 150:
         raise FeatstoreError(
             f"{name!r} cannot name {kind}: it must be 1 to 150 bytes, without slashes or a leading '.' or '__'."

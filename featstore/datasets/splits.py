@@ -1,4 +1,4 @@
-"""Which clips test, where the layout does not say. A group's normal clips are never divided."""
+"""The train/test split, where the layout gives none. A group's normal clips all fall on the same side."""
 
 import re
 from collections import defaultdict
@@ -26,7 +26,7 @@ class Splittable(Protocol):
 
 
 def _in_test_fifth(group: str) -> bool:
-    """Decided by the name alone, so other clips cannot change it. Of five consecutive numbers, exactly one tests."""
+    """Whether the group is for testing. Only its name decides, and of five consecutive numbers exactly one is."""
     stem = re.sub(r"\.\w+$", "", group)
     tail = stem.rstrip("0123456789")
     number = int(stem[len(tail) :][-18:] or 0)
@@ -39,10 +39,10 @@ def natural_order(text: str) -> str:
 
 
 def assign(clips: Sequence[Splittable], *, balanced: bool) -> list[Split]:
-    """Anomalies and unlabelled clips test. So do some normal groups, if there are anomalies to compare them with.
+    """Each clip's split. Anomalies and unlabelled clips are for testing, as are some normals if there are anomalies.
 
     ``balanced`` is MIMII's rule: per ID and SNR, the first as many normals as there are anomalies, up to half of them.
-    Otherwise a fifth of the normal groups test.
+    Otherwise a fifth of the normal groups are for testing.
     """
     normals: dict[tuple[str, int | None], dict[str, bool]] = defaultdict(dict)
     anomalies: dict[tuple[str, int | None], set[str]] = defaultdict(set)

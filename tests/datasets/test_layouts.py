@@ -193,3 +193,19 @@ def test_two_trees_of_one_machine_are_not_pooled(below):
 
 def test_ones_own_pump_is_not_mimii():
     assert scanned(["pump/id_01/ok/a.wav", "pump/id_01/bad/a.wav"], "data/pump")[0] == "folder"
+
+
+@pytest.mark.parametrize(
+    ("paths", "labels"),
+    [
+        (["0.wav", "1.wav", "badge.wav", "mic_1.wav", "prüfung.wav", "Läng.wav"], ["normal"] * 6),
+        (["anomaly_1.wav", "normal_1.wav"], ["anomaly", "normal"]),
+        (["NG003.wav", "PumpFaulty2.wav", "day 1-abnormal.wav", "left_bad/1.wav"], ["anomaly"] * 4),
+        (["test/ok/a.wav", "train/anomaly_1.wav"], ["normal", "anomaly"]),
+        (["bad/normal_1.wav", "ok/anomaly_1.wav"], ["anomaly", None]),
+        (["bad_homburg/ok/1.wav"], ["normal"]),
+    ],
+)
+def test_a_file_named_as_an_anomaly_is_never_normal(paths, labels, caplog):
+    assert [recording.label for recording in scanned(paths)[1]] == labels
+    assert ("named as anomalies" in caplog.text) == (set(labels) != {"normal"})
