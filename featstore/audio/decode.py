@@ -3,20 +3,20 @@
 import io
 import os
 import shutil
-import struct
 import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import IO, NamedTuple
 
 import numpy as np
 import soundfile
 import xxhash
 
-from featstore.audio import lengths
+from featstore.audio import lengths, wav
 from featstore.audio.convert import MAX_RATE, MIN_RATE, Samples
+from featstore.audio.ffmpeg import Track
 from featstore.audio.files import AudioFile
 from featstore.errors import AudioError, TooLongError
 
@@ -26,8 +26,6 @@ MOST_SAMPLES = 1 << 27  # in one clip, over all its channels
 _LOUDEST = 1e10  # float samples beyond this overflow a power spectrum; 32-bit integer scale still fits
 _IN_MEMORY = 1 << 25  # bytes of an archive member; a larger one is unpacked to a temporary file
 _HEADER = 1 << 16
-_UNSTATED = 1 << 62  # libsndfile gives at least this length where a header gives none
-_PLAIN_WAV = struct.Struct("<4s4x8sIHHI4xHH4sI")
 RAW_SUBTYPES = ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
 
@@ -51,10 +49,13 @@ class Piece(NamedTuple):
 class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
     """soundfile seeks after every read, which is slow in FLAC and restarts an MP3 decoder with a glitch."""
 
-    compressed: IO[bytes] | None = None  # an MP3's or Ogg's bytes, to see where decoding stopped
+    compressed: tuple[IO[bytes], int] | None = None  # an MP3's or Ogg's bytes and their end, to see if all were decoded
 
     def seekable(self) -> bool:
         return False
+
+
+_Sound = _Sequential | Track
 
 
 @contextmanager
@@ -69,7 +70,7 @@ def as_audio_error() -> Iterator[None]:
         raise AudioError(f"cannot be read ({error.strerror})") from None
 
 
-def _open(file: AudioFile, stack: ExitStack) -> _Sequential:
+def _open(file: AudioFile, stack: ExitStack) -> _Sound:
     stream: IO[bytes] = stack.enter_context(file.open())
     if file.member is not None:  # seeking back in an archive member unpacks it again
         copy = stack.enter_context(tempfile.SpooledTemporaryFile(_IN_MEMORY))  # noqa: SIM115
@@ -78,29 +79,27 @@ def _open(file: AudioFile, stack: ExitStack) -> _Sequential:
     return _open_stream(stream, stack, file.location if file.member is None else None)
 
 
-def _open_stream(stream: IO[bytes], stack: ExitStack, location: str | None = None) -> _Sequential:
+def _open_stream(stream: IO[bytes], stack: ExitStack, location: str | None = None) -> _Sound:
+    """Open with libsndfile, or else with FFmpeg. Neither sees the name, so the content alone decides the format."""
     size = stream.seek(0, os.SEEK_END)
     if not size:
         raise AudioError("is empty")
-    stream.seek(0)
-    start = lengths.unlisted_data(stream, size)
-    stream.seek(0)
-    # Opened without its name, so that the content alone decides the format.
-    if location:
-        sound = _Sequential(os.open(location, os.O_RDONLY | getattr(os, "O_BINARY", 0)))
-    else:
-        sound = _Sequential(lengths.Tail(stream))
-    stack.enter_context(sound)
-    if sound.format in ("MP3", "OGG"):
-        guessed = sound.format == "MP3" and not lengths.states_mp3_length(stream)
-        sound = stack.enter_context(_Sequential(lengths.Overstated(stream, size) if guessed else lengths.Tail(stream)))
-        sound.compressed = stream
-    if start is None or sound.subtype not in RAW_SUBTYPES:
-        return sound
-    raw = _Sequential(
-        lengths.Tail(stream, start), "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW"
-    )
-    return stack.enter_context(raw)
+    stated, start, end = wav.locate_samples(stream) or (None, 0, size)
+    source = os.open(location, os.O_RDONLY | getattr(os, "O_BINARY", 0)) if location else lengths.Tail(stream)
+    try:
+        sound = stack.enter_context(_Sequential(source))
+    except soundfile.LibsndfileError:
+        return stack.enter_context(closing(Track(stream)))
+    if (mp3 := sound.subtype.startswith("MPEG")) or sound.format == "OGG":
+        guessed = mp3 and not lengths.states_mp3_length(stream, start)
+        sound = stack.enter_context(_Sequential(lengths.Overstated(stream, end) if guessed else lengths.Tail(stream)))
+        sound.compressed = (stream, end)
+    elif stated and end - start > (stated.length or 0) and sound.subtype in RAW_SUBTYPES:
+        raw = lengths.Tail(stream, start)
+        sound = stack.enter_context(
+            _Sequential(raw, "r", sound.samplerate, sound.channels, sound.subtype, "LITTLE", "RAW")
+        )
+    return sound
 
 
 def header(file: AudioFile) -> tuple[int, int] | None:
@@ -108,10 +107,8 @@ def header(file: AudioFile) -> tuple[int, int] | None:
     try:
         with as_audio_error(), ExitStack() as stack:
             head = stack.enter_context(file.open()).read(_HEADER) if file.member else b""
-            if head.startswith(b"RIFF") and b"data" in head:  # spares unpacking the whole member
-                sound = stack.enter_context(soundfile.SoundFile(io.BytesIO(head)))
-            else:
-                sound = _open(file, stack)
+            found = wav.locate_samples(io.BytesIO(head))  # a WAV's first bytes spare unpacking the whole member
+            sound = _open_stream(io.BytesIO(head), stack) if found else _open(file, stack)
             return (sound.samplerate, sound.channels) if MIN_RATE <= sound.samplerate <= MAX_RATE else None
     except AudioError:
         return None
@@ -130,13 +127,15 @@ def check_samples(samples: Samples) -> Samples:
     return samples
 
 
-def _reader(sounds: Sequence[_Sequential]) -> Callable[[int], Samples]:
+def _reader(sounds: Sequence[_Sound]) -> Callable[[int], Samples]:
     dtype = "int16" if all(sound.subtype == "PCM_16" for sound in sounds) else "float32"
 
     def read(count: int) -> Samples:
         parts = [sound.read(count, dtype, always_2d=True) for sound in sounds]
+        if len(set(map(len, parts))) > 1:
+            raise AudioError("differs from its other channels' files in length")
         samples = check_samples(parts[0] if len(parts) == 1 else np.hstack(parts))
-        if len(samples) < count and sounds[0].compressed and lengths.has_unread_audio(sounds[0].compressed):
+        if len(samples) < count and sounds[0].compressed and lengths.has_unread_audio(*sounds[0].compressed):
             raise AudioError("can be decoded only in part, like files joined end to end. Convert it to FLAC")
         return samples
 
@@ -146,7 +145,7 @@ def _reader(sounds: Sequence[_Sequential]) -> Callable[[int], Samples]:
 def cut(
     read: Callable[[int], Samples], sr: int, shape: tuple[int, ...], window: float | None, whole: float = 0
 ) -> Iterator[Piece]:
-    """The clips of the (samples, channels) that ``read`` gives, which are about ``shape`` in all.
+    """Cut a recording into clips. ``read(n)`` gives its next n (samples, channels), of at most ``shape`` in all.
 
     With ``window``, a recording is cut into windows of that many seconds; without, only one over a minute is. One of
     at most ``whole`` seconds never is. A remainder under half a window joins the last window.
@@ -155,7 +154,7 @@ def cut(
     longest = (3 * step - 1) // 2
     uncut = max(longest if window else round(LONGEST_WHOLE * sr), round(whole * sr))
     check_format(sr, min(uncut, shape[0]) * shape[1])
-    # A header's length is only a hint (an estimate in MP3, absent in streamed FLAC): read until the samples end.
+    # A header's length is only a bound (an estimate in MP3, absent in streamed FLAC): read until the samples end.
     held = read(min(uncut, shape[0]) + 1)
     if not len(held):
         raise AudioError("holds no samples")
@@ -185,34 +184,22 @@ def decode(files: Sequence[AudioFile], window: float | None = None, whole: float
         yield from cut(_reader(sounds), sr, (sounds[0].frames, channels), window, whole)
 
 
-def _plain_wav(data: bytes) -> tuple[Samples, int] | None:
-    """The usual upload, a 16-bit WAV with the shortest header, needs no decoder, nor its many calls back to Python."""
-    if len(data) <= _PLAIN_WAV.size:
-        return None
-    *kind, channels, sr, frame, bits, part, size = _PLAIN_WAV.unpack_from(data)
-    if (*kind, frame, bits, part) != (b"RIFF", b"WAVEfmt ", 16, 1, 2 * channels, 16, b"data"):
-        return None
-    if size != len(data) - _PLAIN_WAV.size or not 0 < channels <= 8 or size % frame:
-        return None
-    return np.frombuffer(data, "<i2", offset=_PLAIN_WAV.size).reshape(-1, channels), sr
-
-
 def decode_whole(data: bytes, most_seconds: float, most_samples: int) -> Piece:
     """A file in memory as one clip. Decoding stops at the limits, of which ``most_samples`` counts all channels.
 
     Raises:
         AudioError: As ``decode`` does, or TooLongError.
     """
-    if plain := _plain_wav(data):
+    if plain := wav.view_pcm16(data):
         samples, sr = plain
-        if len(samples) <= most_seconds * sr and samples.size <= most_samples and MIN_RATE <= sr <= MAX_RATE:
+        if 0 < len(samples) <= most_seconds * sr and samples.size <= most_samples and MIN_RATE <= sr <= MAX_RATE:
             return Piece(samples, sr, 0, None, True)
     with as_audio_error(), ExitStack() as stack:
         sound = _open_stream(io.BytesIO(data), stack)
         sr = sound.samplerate
         check_format(sr, 0)
         most = min(round(most_seconds * sr), most_samples // sound.channels)
-        too_long = not sound.compressed and most < sound.frames < _UNSTATED
+        too_long = not sound.compressed and most < sound.frames < lengths.UNSTATED
         if too_long or len(samples := _reader([sound])(min(most, sound.frames) + 1)) > most:
             raise TooLongError(f"is over {most / sr:.4g} s, the limit for {sound.channels} channel(s) at {sr} Hz")
     if not len(samples):

@@ -1,7 +1,7 @@
 """The audio files under a root, loose or inside zip archives."""
 
+import logging
 import os
-import re
 import zipfile
 import zlib
 from collections import defaultdict
@@ -11,27 +11,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
-_DECODABLE = (
-    "wav",
-    "wave",
-    "bwf",
-    "rf64",
-    "w64",
-    "flac",
-    "ogg",
-    "oga",
-    "opus",
-    "mp3",
-    "aif",
-    "aiff",
-    "aifc",
-    "au",
-    "caf",
-)
-_UNDECODABLE = ("m4a", "aac", "wma")  # listed so that a build names them and does not pass over them
-_AUDIO = tuple(f".{extension}" for extension in _DECODABLE + _UNDECODABLE)
-_LEFTOVERS = (".bak", ".old", ".orig", "~", ".tmp", ".part", ".partial", ".crdownload")
-_MAGIC = re.compile(rb"(RIFF|RF64)....WAVE|FORM....AIF|fLaC|OggS", re.DOTALL)
+from featstore.audio import kinds
+
+log = logging.getLogger(__name__)
+_UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)  # RuntimeError: it is encrypted
+_COMPARED = 1 << 14  # bytes: enough to get past a header
+_NAMED = 10
 _SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
 
 
@@ -39,13 +24,19 @@ class AudioFile(NamedTuple):
     path: str  # below the root, with forward slashes; an archive counts as a folder
     location: str  # the file on disk, or the archive
     member: str | None
-    stamp: str | None  # changes whenever the file may have; None if the file is not there
+    stamp: str | None  # changes whenever the file may have; None if the file cannot be reached
     size: int = 0  # bytes
 
     def open(self) -> IO[bytes]:
         if self.member is None:
             return open(self.location, "rb")  # noqa: PTH123
         return _archive(self.location, _stamp(os.stat(self.location))).open(self.member)  # noqa: PTH116
+
+    def head(self, size: int) -> bytes | None:
+        """The first bytes, or None if they cannot be read."""
+        with suppress(*_UNREADABLE), self.open() as stream:
+            return stream.read(size)
+        return None
 
     def __str__(self) -> str:
         return self.location if self.member is None else f"{self.location}/{self.member}"
@@ -69,93 +60,121 @@ def loose_file(path: str, location: str) -> AudioFile:
     try:
         status = os.stat(location)  # noqa: PTH116
         return AudioFile(path, location, None, _stamp(status), status.st_size)
-    except (FileNotFoundError, NotADirectoryError):
+    except OSError:  # decoding names the cause
         return AudioFile(path, location, None, None)
-
-
-def _is_audio(name: str) -> bool:
-    return name.lower().endswith(_AUDIO) and not name.startswith("._")
-
-
-def _is_misnamed_audio(entry: os.DirEntry[str]) -> bool:
-    if entry.name.startswith(".") or entry.name.lower().endswith(_LEFTOVERS) or not entry.is_file():
-        return False
-    with suppress(OSError), open(entry, "rb", buffering=0) as file:  # noqa: PTH123
-        return bool(_MAGIC.match(file.read(12)))
-    return False
 
 
 def _is_searched(folder: str) -> bool:
     return not (folder.startswith(".") or folder.endswith(".zarr") or folder in _SYSTEM_FOLDERS)
 
 
-def _walk(folder: str, prefix: str, seen: frozenset[str]) -> Iterator[AudioFile]:
+def _walk(folder: str, prefix: str, above: frozenset[str], skipped: dict[str, str]) -> Iterator[AudioFile]:
+    """Every regular file below ``folder``. What cannot be looked into is added to ``skipped``."""
     real = os.path.realpath(folder)
-    if real in seen:  # a link back to a parent
+    if real in above:  # a link back to a parent
         return
-    with os.scandir(folder) as entries:
-        for entry in list(entries):
-            name = entry.name
+    try:
+        with os.scandir(folder) as listing:
+            entries = list(listing)
+    except OSError as error:
+        skipped[folder], entries = f"cannot be read ({error.strerror})", []
+    for entry in entries:
+        try:
             if entry.is_dir():
-                if _is_searched(name):
-                    yield from _walk(entry.path, f"{prefix}{name}/", seen | {real})
-            elif (
-                _is_audio(name)
-                or (name.lower().endswith(".zip") and not name.startswith("._"))
-                or _is_misnamed_audio(entry)
-            ):
-                yield loose_file(prefix + name, entry.path)
+                if _is_searched(entry.name):
+                    yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real}, skipped)
+            elif entry.is_file() or kinds.by_name(entry.name) == "audio":
+                yield loose_file(prefix + entry.name, entry.path)
+            else:
+                entry.stat()  # a link to nowhere may stand for a whole drive of recordings
+        except OSError as error:
+            if kinds.by_name(entry.name) not in ("ignored", "document"):
+                skipped[entry.path] = f"cannot be read ({error.strerror})"
 
 
-def _members(archive: AudioFile, prefix: str, loose: dict[str, AudioFile]) -> list[AudioFile]:
-    """The archive's audio, less the folders that have been unpacked somewhere under the root."""
-    members = {}
+def _members(archive: AudioFile) -> Iterator[AudioFile]:
+    """The files of a zip archive, with their paths inside it."""
     for info in _archive(archive.location, archive.stamp or "").infolist():
         *folders, name = (part for part in info.filename.replace("\\", "/").split("/") if part != ".")
-        if _is_audio(name) and all(map(_is_searched, folders)):
-            members["/".join([*folders, name])] = info
-
-    # MIMII's archives hold the same names and sizes at each SNR, so one checksum decides what a folder is a copy of.
-    by_name = defaultdict(list)
-    for inner in members:
-        by_name[inner.rpartition("/")[2]].append(inner)
-    copied: dict[str, bool] = {}
-    unpacked = set()
-    for path, file in loose.items():
-        for inner in by_name.get(path.rpartition("/")[2], ()):
-            if file.stamp and f"/{path}".endswith(f"/{inner}"):
-                place = path.removesuffix(inner)
-                if place not in copied:
-                    copied[place] = _crc32(file) == members[inner].CRC
-                if copied[place]:
-                    unpacked.add(inner.rpartition("/")[0])
-    return [
-        AudioFile(prefix + inner, archive.location, info.filename, f"{info.CRC:x}-{info.file_size:x}", info.file_size)
-        for inner, info in members.items()
-        if inner.rpartition("/")[0] not in unpacked
-    ]
+        if name and all(map(_is_searched, folders)):
+            stamp = f"{info.CRC:x}-{info.file_size:x}"
+            yield AudioFile("/".join([*folders, name]), archive.location, info.filename, stamp, info.file_size)
 
 
-def _crc32(file: AudioFile) -> int:
+def _zipped_stamp(file: AudioFile) -> str | None:
+    """The stamp that a loose file would have as a member of an archive."""
     checksum = 0
-    with file.open() as stream:
+    with suppress(OSError), file.open() as stream:
         while block := stream.read(1 << 20):
             checksum = zlib.crc32(block, checksum)
-    return checksum
+        return f"{checksum:x}-{file.size:x}"
+    return None
+
+
+def _not_unpacked(archives: dict[str, list[AudioFile]], loose: list[AudioFile]) -> list[AudioFile]:
+    """The members that have no unpacked copy among ``loose``. ``archives`` is keyed by the prefix of their paths."""
+    by_name, unexplained, left = defaultdict(list), set(loose), []
+    for file in loose:
+        by_name[file.path.rpartition("/")[2]].append(file)
+    # Most copies keep their member's path. To spare reading them all, one checksum decides for each place of unpacking.
+    for prefix, members in archives.items():
+        is_copy: dict[str, bool] = {}
+        zipped_only = []
+        for member in members:
+            namesakes = by_name.get(member.path.rpartition("/")[2], ())
+            places = {
+                f.path.removesuffix(member.path): f for f in namesakes if f"/{f.path}".endswith(f"/{member.path}")
+            }
+            is_copy |= {place: _zipped_stamp(f) == member.stamp for place, f in places.items() if place not in is_copy}
+            if copies := {file for place, file in places.items() if is_copy[place]}:
+                unexplained -= copies
+            else:
+                zipped_only.append(member)
+        beside = prefix[: prefix.rfind("/", 0, -1) + 1]  # if some were unpacked here, the rest belong with them
+        left += [m._replace(path=(beside if is_copy.get(beside) else prefix) + m.path) for m in zipped_only]
+    # A copy that was moved or renamed, as relabelling does, is known by its size, its first bytes and its checksum.
+    sizes = {file.size for file in unexplained} & {member.size for member in left}
+    heads = {hash(member.head(_COMPARED)) for member in left if member.size in sizes}
+    moved = {_zipped_stamp(file) for file in unexplained if file.size in sizes and hash(file.head(_COMPARED)) in heads}
+    return [member for member in left if member.stamp not in moved]
 
 
 def find_audio(root: Path) -> tuple[list[AudioFile], dict[str, str]]:
-    """The audio in a folder, an archive or a single file, sorted by path; and the archives that cannot be read."""
-    if root.is_dir():
-        found = list(_walk(str(root), "", frozenset()))
-    else:
-        found = [loose_file(root.name, str(root))] if root.exists() else []
-    loose = {file.path: file for file in found if not file.path.lower().endswith(".zip")}
-    files, broken = list(loose.values()), {}
-    for archive in found:
-        if archive.path not in loose:
+    """The audio in a folder, a zip archive or a single file, sorted by path; and what had to be skipped.
+
+    The second result maps a location to the reason, which continues its name, as in "is not a whole zip archive".
+    Files that may or may not be audio are in neither result: a warning names them.
+    """
+    skipped: dict[str, str] = {}
+    unknown: list[str] = []
+    archives: dict[str, list[AudioFile]] = {}
+    is_folder = os.path.isdir(root)  # noqa: PTH112
+
+    def is_audio(file: AudioFile) -> bool:
+        kind = kinds.identify(file.path.rpartition("/")[2], file.head)
+        if kind == "zip" and file.member is None:
             try:
-                files += _members(archive, f"{archive.path}/" if root.is_dir() else "", loose)
-            except (zipfile.BadZipFile, OSError):
-                broken[archive.location] = "is not a whole zip archive"
-    return sorted(files), broken
+                archives[f"{file.path}/" if is_folder else ""] = list(filter(is_audio, _members(file)))
+            except zipfile.BadZipFile:
+                skipped[file.location] = "is not a whole zip archive"
+            except OSError as error:
+                skipped[file.location] = f"cannot be read ({error.strerror})"
+        elif kind in kinds.UNSUPPORTED:
+            skipped[str(file)] = kinds.UNSUPPORTED[kind]
+        elif not is_folder and file.member is None:  # the user has named it, so it is tried whatever it looks like
+            return True
+        elif kind == "unknown":
+            unknown.append(str(file))
+        return kind == "audio"
+
+    if is_folder:
+        files = list(filter(is_audio, _walk(str(root), "", frozenset(), skipped)))
+    else:
+        files = list(filter(is_audio, [loose_file(root.name, str(root))] if os.path.lexists(root) else []))
+    if unknown:
+        log.warning(
+            "Passed over %d file(s) of no known kind: %s. If they hold audio, convert them to WAV or FLAC.",
+            len(unknown),
+            ", ".join(sorted(unknown)[:_NAMED] + ["..."] * (len(unknown) > _NAMED)),
+        )
+    return sorted(files + _not_unpacked(archives, files) if archives else files), skipped

@@ -14,6 +14,7 @@ from featstore.features import FEATURES
 from featstore.service import limits
 from featstore.service.cache import Cache, key
 from tests import servers
+from tests.audio.media import media
 from tests.service.conftest import TOKEN, get, post, values
 from tests.support import SR, encoded, sound
 
@@ -37,6 +38,12 @@ def test_each_feature_equals_the_python_call_and_is_then_a_hit(server, feature):
     first, again = post(server, encoded(y), feature), post(server, encoded(y, format="FLAC"), feature)
     assert_right(first, y, feature)
     assert (first.headers["X-Cache"], again.headers["X-Cache"], again.content) == ("miss", "hit", first.content)
+
+
+def test_a_phones_recording_is_taken_within_the_limits(server):
+    y = sound("phone")
+    assert_right(post(server, media(y, "ipod", "alac")), y)
+    assert post(server, media(np.zeros(601_000), "ipod", "alac", 1000)).status_code == 413
 
 
 def test_options_and_json(server):
