@@ -28,11 +28,11 @@ _T = TypeVar("_T")
 _R = TypeVar("_R")
 
 _CPU_BATCH = 6 << 20  # values in a batch's frames
-_LEAST_SHARE = 100_000  # samples that are worth handing to another thread
+_MIN_SAMPLES_PER_WORKER = 100_000  # fewer are not worth handing to another thread
 _LONG_CLIP = 1 << 20  # samples, for working out a feature's cost per sample
 _CUDA_STREAMS = 2  # one computes while the other copies
 _CUDA_MEMORY = 4 << 30  # for all streams; with the context and the tables, under 6 GiB
-_BYTES_PER_VALUE = 32  # peak memory per value in a batch's frames, with room to spare; twice that with separation
+_BYTES_PER_VALUE = 32  # peak memory per value in a batch's frames, with room to spare; twice that with needs_phase
 
 
 @cache
@@ -148,12 +148,12 @@ class Engine:
     def batches(self, lengths: Sequence[int], shares: int = 1) -> list[list[int]]:
         """The positions of clips, grouped so that each batch fits and little of it is padding.
 
-        Equally long clips make even batches, as many as ``shares`` workers can divide between them.
+        Equally long clips make batches of equal size, and their number is a multiple of ``shares``, the worker count.
         """
         total = sum(lengths)
         size = max(lengths, default=1)
         count = -(-total // (max(self.batch_samples // size, 1) * size))
-        if total >= shares * _LEAST_SHARE:
+        if total >= shares * _MIN_SAMPLES_PER_WORKER:
             count = -(-count // shares) * shares
         shortest = 0.5 if self._cuda else 0.85  # of the batch's longest clip
         batches: list[list[int]] = []

@@ -57,7 +57,7 @@ def _extremes(power: Tensor, bands: Bands) -> Tensor:
 
 
 def _exact_extremes(frames: Tensor, power: Tensor, bands: Bands) -> Tensor:
-    """A valley that single precision cannot resolve beside the frame's peak is taken again in double, as in librosa."""
+    """``_extremes``, with the frames whose valleys are too deep for float32 computed again in float64."""
     extremes = _extremes(power.flatten(0, 1), bands)
     deep = order.where_greater(extremes[:, 1].amax(1) * _RESOLVED, extremes[:, 0].amin(1))
     if deep.shape[0] > 0:

@@ -11,11 +11,11 @@ from featstore.dsp.tables import table
 
 # Both in output samples. soxr's impulse response has died away after 104.
 _BLOCK = 2048
-_REACH = 104
+_MARGIN = 104
 
 
 def _response(factor: int) -> NDArray[np.complex128]:
-    """The filter's spectrum below the new Nyquist frequency (above, it is zero), read off soxr itself."""
+    """The filter's spectrum below the new Nyquist frequency (above, it is zero), measured on soxr itself."""
     size = _BLOCK * factor
     taps = np.zeros(size)
     for phase in range(factor):
@@ -28,13 +28,13 @@ def _response(factor: int) -> NDArray[np.complex128]:
 def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Tensor | None]:
     """``librosa.resample(y, orig_sr=factor, target_sr=1, scale=True)`` for each clip, and the new lengths."""
     n = y.shape[1]
-    size, step = -(-n // factor), _BLOCK - 2 * _REACH
+    size, step = -(-n // factor), _BLOCK - 2 * _MARGIN
     count, zeros = -(-size // step), y.new_zeros(len(y), _BLOCK * factor)
     response = table(y.device, _response, factor)
     parts = []
-    for block in frame_blocks([zeros[:, : _REACH * factor], y, zeros], _BLOCK * factor, step * factor, count):
+    for block in frame_blocks([zeros[:, : _MARGIN * factor], y, zeros], _BLOCK * factor, step * factor, count):
         filtered = torch.fft.irfft(torch.fft.rfft(block).narrow(2, 0, len(response)) * response, norm="forward")
-        parts.append(filtered.narrow(2, _REACH, step))
+        parts.append(filtered.narrow(2, _MARGIN, step))
     out = join(parts).flatten(1).narrow(1, 0, size)
     # soxr rounds the length to the nearest sample; librosa rounds it up and pads with a zero.
     if lengths is None:

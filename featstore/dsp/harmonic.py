@@ -16,9 +16,9 @@ _TINY = torch.finfo(torch.float32).tiny
 def _mask(power: Tensor, counts: Tensor | None, first: int, count: int) -> Tensor:
     """The harmonic share of ``count`` frames from ``first``. The median of squares is the square of the median."""
     n_bins = power.shape[2]
-    frames = median.reach(first, count, lengths_of(power, counts))
+    frames = median.window_positions(first, count, lengths_of(power, counts))
     along_time = median.sliding_median(take_frames(power, frames))[:, :count]
-    bins = median.reach(0, n_bins, torch.full((), n_bins, device=power.device))
+    bins = median.window_positions(0, n_bins, torch.full((), n_bins, device=power.device))
     across = power[:, first : first + count].flatten(0, 1).T.contiguous().index_select(0, bins)
     along_frequency = median.sliding_median(across[None])[0, :n_bins].T.contiguous().view_as(along_time)
     along_time += _TINY  # where both are zero, each gets half

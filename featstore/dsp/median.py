@@ -57,14 +57,14 @@ def _merge(a: list[Tensor], b: list[Tensor], ranks: range) -> list[Tensor]:
     return [wires[wire] for wire in outputs]
 
 
-def reach(first: int, count: int, size: Tensor) -> Tensor:
+def window_positions(first: int, count: int, size: Tensor) -> Tensor:
     """The positions that ``sliding_median`` needs for ``count`` results from ``first``, mirrored into ``size``."""
     positions = torch.arange(first - GROUP, first + -(-count // GROUP) * GROUP + GROUP, device=size.device) % (2 * size)
     return torch.minimum(positions, 2 * size - 1 - positions)
 
 
 def sliding_median(x: Tensor) -> Tensor:
-    """Medians along axis 1 of ``x`` (clips, n + 32, width), as laid out by ``reach``: (clips, n, width)."""
+    """Medians along axis 1 of ``x`` (clips, n + 32, width), taken at ``window_positions``: (clips, n, width)."""
     runs = {1: [x]}
     for size in (1, 2, 4, 8):
         even, odd = ([wire[:, start::2] for wire in runs[size]] for start in (0, 1))

@@ -42,8 +42,8 @@ def find_peaks(power_blocks: list[Tensor], hz_per_bin: float) -> Peaks:
         below, centre, above = (rows.narrow(1, low + step, width) for step in (-1, 0, 1))
         # A peak may equal the bin above it, and "at least x" is "greater than the float before x".
         floor = (strongest * _THRESHOLD**2).view(torch.int32)[:, None]
-        bar = (above.view(torch.int32) - 1).clamp_(min=below.view(torch.int32)).clamp_(min=floor)
-        index = order.where_greater(centre.view(torch.int32), bar).int()
+        limit = (above.view(torch.int32) - 1).clamp_(min=below.view(torch.int32)).clamp_(min=floor)
+        index = order.where_greater(centre.view(torch.int32), limit).int()
         row = index // width
         column = torch.add(index, row, alpha=-width).add_(low)
         before, flat = torch.add(column, row, alpha=n_bins).sub_(1), rows.flatten()

@@ -93,7 +93,7 @@ def test_features_asked_for_together_share_one_stft(monkeypatch):
 @pytest.mark.parametrize("size", [16, 17, 31, 100])
 def test_sliding_median(size):
     x = np.random.default_rng(size).integers(0, 50, (2, size, 3)).astype(np.float32)
-    padded = torch.from_numpy(x)[:, median.reach(0, size, torch.tensor(size))]
+    padded = torch.from_numpy(x)[:, median.window_positions(0, size, torch.tensor(size))]
     np.testing.assert_array_equal(median.sliding_median(padded)[:, :size], median_filter(x, (1, 31, 1), mode="reflect"))
 
 
