@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soxr
+import torch
 
 import featstore
 import train
@@ -16,9 +17,12 @@ from tests.support import SR, build, files, write
 from tests.training.conftest import DEVICES, rows
 from tests.training.test_long_runs import Killed, at_step, kill
 from train import TrainError
+from train.classifier.ensemble import Ensemble
+from train.classifier.objective import masked
 from train.classifier.splitting import divide
 from train.clips.source import Example
 from train.neural import fitting
+from train.neural.devices import seeded
 
 pytestmark = pytest.mark.xdist_group("classifier")
 CLASSES = ["valve/normal", "valve/anomaly", "fan/normal", "fan/anomaly"]
@@ -55,7 +59,20 @@ def test_it_learns_the_classes_in_order_and_no_group_is_on_two_sides(home):
     assert (list(metrics["classes"]), len(metrics["folds"])) == (CLASSES, 3)
     assert metrics["accuracy"] == np.mean(tested[:, 0] == tested[:, 1]) > 0.9
     assert np.sum(metrics["confusion"], 1).tolist() == np.bincount(tested[:, 0]).tolist() == [4, 2, 4, 2]
+    for fold in "123":
+        losses = [float(row[2]) for row in rows(home / f"run/losses-fold{fold}.csv")[1:]]
+        assert min(losses) < 0.5  # guessing gives ln 4 = 1.39
     assert "Confusion matrix" in (home / "run/report.html").read_text()
+
+
+def test_the_figures_are_those_of_the_predictions_even_for_a_class_that_is_never_named(home, monkeypatch):
+    monkeypatch.setattr(Ensemble, "logits", lambda _, values: np.eye(4)[[0 for _ in values]])
+    result = train.run_classifier([home / "valve.zarr", home / "fan.zarr"], epochs=1)
+    assert (result.accuracy, result.balanced_accuracy, result.metrics["majority_accuracy"]) == (1 / 3, 1 / 4, 1 / 3)
+    assert [list(figures.values()) for figures in result.metrics["classes"].values()] == [
+        [4, 1 / 3, 1],
+        *([clips, None, 0] for clips in (2, 4, 2)),
+    ]
 
 
 def test_classify_keeps_a_line_per_file_in_numeric_order(home, shell):
@@ -126,6 +143,35 @@ def test_long_recordings_stay_whole_where_there_are_enough(caplog):
     parts = divide(examples, CLASSES[:2], 0)
     assert [(len(part), len({example.clip.path for example in part})) for part in parts] == [(4, 2)] * 4
     assert "under 4 recordings of valve/anomaly," in caplog.text
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_four_uneven_groups_put_a_class_in_every_part_even_if_they_hold_both_classes(shared):
+    rng = np.random.default_rng(0)
+    for seed in range(60):
+        examples = [
+            Example(
+                None, Clip("a", f"{tag}/{group}/{number}", None, "train", str(group if shared else (tag, group))), tag
+            )
+            for tag, count in enumerate((rng.integers(4, 10), 4))
+            for group in rng.permutation(9)[:count]
+            for number in range(rng.choice([1, 2, 30]))
+        ]
+        parts = divide(examples, CLASSES[:2], seed)
+        assert [{example.tag for example in part} for part in parts] == [{0, 1}] * 4
+        assert sorted(example for part in parts for example in part) == sorted(examples)
+        assert sum(len({e.clip.group for e in part}) for part in parts) == len({e.clip.group for e in examples})
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+def test_a_mask_zeroes_one_stretch_of_up_to_an_eighth_anywhere_in_each_image(axis):
+    with seeded(0, torch.device("cpu")):
+        hidden = masked(torch.ones(2000, 32, 16), axis) == 0
+    lines = hidden.all(3 - axis)
+    assert torch.equal(hidden.any(3 - axis), lines)
+    assert set(lines.sum(1).tolist()) == set(range(hidden.shape[axis] // 8 + 1))
+    assert torch.nn.functional.pad(lines, (1, 1)).diff().sum(1).max() == 2
+    assert lines.any(0).all()
 
 
 def test_what_a_store_lacks_is_named(shell):

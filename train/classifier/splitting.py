@@ -1,8 +1,10 @@
 """The classifier's examples, and their division by group into a test share and stratified folds."""
 
 import logging
+import warnings
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress, product
 
 import numpy as np
 from sklearn.model_selection import StratifiedGroupKFold
@@ -72,15 +74,20 @@ def divide(examples: Sequence[Example], classes: Sequence[str], seed: int) -> li
     examples = _whole_recordings(examples, classes)
     tags = np.array([example.tag for example in examples], int)
     names, groups = np.unique([f"{tag // len(LABELS)}/{clip.group}" for _, clip, tag in examples], return_inverse=True)
-    counts = [len(set(groups[tags == tag])) for tag in range(len(classes))]
-    _check_groups(classes, counts)
-
     # Numbering the groups at random shuffles them. Before scikit-learn 1.8, shuffle=True spoils the stratification.
     groups = np.random.default_rng(seed).permutation(len(names))[groups]
-    shares = list(StratifiedGroupKFold(min(_SHARES, *counts)).split(tags, tags, groups))
-    rest, test = shares[seed % len(shares)]
-    parts = [test, *(rest[fold] for _, fold in StratifiedGroupKFold(FOLDS).split(rest, tags[rest], groups[rest]))]
-    for part in parts:
-        for tag in set(tags) - set(tags[part]):
-            raise TrainError(f"The groups of {classes[tag]} cannot be spread over {FOLDS + 1} parts. Add recordings.")
-    return [[examples[position] for position in part] for part in parts]
+    holds = np.zeros((len(names), len(classes)), bool)
+    holds[groups, tags] = True
+    _check_groups(classes, holds.sum(0))
+
+    part_of, shares = np.zeros(len(names), int), min(_SHARES, *holds.sum(0))
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a rare class, which is mended below
+        rest, _ = list(StratifiedGroupKFold(shares).split(tags, tags, groups))[seed % shares]
+        for number, (_, fold) in enumerate(StratifiedGroupKFold(FOLDS).split(rest, tags[rest], groups[rest]), 1):
+            part_of[groups[rest[fold]]] = number
+    # Groups that hold both classes can leave a part without one. It then gets a group from the part that has most.
+    for having, part in product(map(np.flatnonzero, holds.T), range(FOLDS + 1)):
+        if part not in part_of[having]:
+            spare = having[part_of[having] == np.bincount(part_of[having]).argmax()]
+            part_of[spare[holds[spare].sum(1).argmin()]] = part
+    return [list(compress(examples, part_of[groups] == part)) for part in range(FOLDS + 1)]
