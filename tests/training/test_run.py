@@ -13,14 +13,38 @@ import featstore
 import train
 from featstore.internal.devices import full_precision
 from tests.support import SR, build, sound, write, write_many
-from tests.training.conftest import DEVICES, rows, vectors
+from tests.training.conftest import DEVICES, NETWORKS, rows, vectors
 from train import TrainError
 from train.baseline.selection import hold_out, select
+from train.clips.provenance import overlaps, stretches
 from train.clips.source import Source
+from train.detectors import Detector, Fit
 from train.models import DETECTORS, detector_class
 from train.neural.trials import Trials
 
 pytestmark = pytest.mark.usefixtures("no_report")
+
+
+class Distance(Detector):
+    """The least that a detector can be."""
+
+    def __init__(self, recipe, centre):
+        self.recipe, self.centre = recipe, centre
+
+    @classmethod
+    def fit(cls, job):
+        self = cls(job.source.recipe, np.mean(list(job.source.read(job.clips[20:])), 0))
+        return [Fit(self, self.score_clips(job.source, job.clips[:20], job.ids), [])]
+
+    def score(self, values, ids):
+        return np.array([np.square(value - self.centre).mean() for value in values], float)
+
+    def weights(self):
+        return {"centre": self.centre}
+
+    @classmethod
+    def load(cls, weights, recipe, options):
+        return cls(recipe, weights["centre"])
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -45,6 +69,18 @@ def test_a_runs_saved_weights_give_its_scores_and_files(model, frames, device):
     table = rows("run/result.csv")
     assert (table[:2], [row[0] for row in table[2:5]]) == ([["fan"], ["id", "AUC", "pAUC"]], ["00", "02", "Average"])
     np.testing.assert_allclose(np.array(table[2:4])[:, 1:].astype(float).mean(0), [result.auc, result.pauc])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("model", "trials"), [*((model, 1) for model in NETWORKS), ("fc-unet", 2)])
+def test_a_network_learns(model, trials, device):
+    """The frames are standardised, so the validation loss is 1 or more until a network has learnt the waves."""
+    rng = np.random.default_rng(0)
+    phases = 0.4 * np.arange(32)[:, None] + rng.uniform(0, 7, (60, 1, 1))
+    waves = np.sin(phases + rng.uniform(0, 7, 8)) + 0.05 * rng.standard_normal((60, 32, 8))
+    featstore.from_arrays("fan.zarr", "own", waves)
+    train.run("fan.zarr", "run", model=model, epochs=20, trials=trials, device=device)
+    assert [float(row[2]) < 0.3 for row in rows("run/losses.csv")[-trials:]] == [True] * trials
 
 
 def test_the_seed_decides_the_run_and_test_clips_have_no_say():
@@ -126,13 +162,50 @@ def test_eval_repeats_the_run_and_leaves_out_what_it_was_fitted_on(shell):
     assert "vectors of 12 values" in shell("train eval run --store narrow.zarr").err
 
 
-def test_eval_knows_the_training_audio_however_it_is_cut(caplog):
+def test_eval_knows_the_training_audio_however_it_is_cut_or_named(shell):
     write("pump/a.wav", sound(0, 8))
     build(window=1)
     train.run("pump.zarr", "run", model="signature")
-    write("pump/b.wav", sound(1, 2.4))
-    build(out="other", window=0.8)
+    write("copy/pump/renamed.wav", sound(0, 8))
+    build("copy/pump", "other", window=0.9)
+    ran = shell("train eval run --store other/pump.zarr")
+    assert (ran.code, "no clips to test that the run was not fitted on" in ran.err) == (1, True)
+    write("copy/pump/b.wav", sound(1, 2.7))
+    build("copy/pump", "other")
     assert train.evaluate("run", "other/pump.zarr").ids[0].normals == 3
+
+
+def test_a_run_that_knows_only_names_and_stamps_still_knows_its_audio():
+    write("pump/a.wav", sound(0, 8))
+    build(window=1)
+    known = stretches([clip._replace(source=None) for clip in featstore.open("pump.zarr").clips()[:4]])
+    build(out="other", window=1.5)
+    assert [overlaps(clip, known) for clip in featstore.open("other/pump.zarr").clips()] == [True] * 3 + [False] * 2
+
+
+def test_arrays_that_are_copies_stay_out_of_training(caplog):
+    values = np.random.default_rng(0).standard_normal((20, 4))[[*range(20), 0, 1, *range(15, 20)]]
+    store = featstore.from_arrays("fan.zarr", "own", values, splits=["train"] * 22 + ["test"] * 5)
+    assert sorted(int(clip.path) for clip in select(Source(store, "own"))[0]) == list(range(15))
+    assert "5 training clips that are copies of test clips" in caplog.text
+
+
+def test_a_rate_below_that_of_the_training_files_is_unreadable():
+    for number in range(4):
+        write(f"pump/{number}.wav", sr=48_000)
+    build(sr=SR)
+    monitor = train.load(train.run("pump.zarr", model="signature").folder)
+    verdicts = [monitor.samples(sound(0, sr=sr), sr)[0] for sr in (8000, SR, 44_100)]
+    assert [verdict.status == "unreadable" for verdict in verdicts] == [True, False, False]
+
+
+def test_a_detector_needs_only_to_fit_score_save_and_load(monkeypatch):
+    monkeypatch.setitem(DETECTORS, "distance", f"{__name__}:Distance")
+    vectors(frames=(6,))
+    assert train.run("fan.zarr", "run", model="distance").auc > 0.9
+    assert all(verdict.where for verdict in train.score("run", "fan.zarr").verdicts if verdict.anomalous)
+    with pytest.raises(featstore.UsageError, match="no ONNX form"):
+        train.export("run")
 
 
 def test_a_store_of_other_parameters_is_refused():
