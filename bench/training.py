@@ -20,8 +20,8 @@ from featstore import Store
 from featstore.internal.devices import resolve_device
 from train.clips.source import Example, Source
 from train.control import Control
+from train.networks import Framing
 from train.networks.fc_unet import FcUnet
-from train.networks.framing import Framing
 from train.neural.fitting import Schedule, fit
 from train.neural.reconstruction import Objective
 from train.neural.stream import Stream

@@ -41,8 +41,8 @@ def run(
     model: Annotated[list[str] | None, Option(help=_MODELS)] = None,
     feature: Annotated[list[str] | None, Option(help="Several with commas. Default: the model chooses.")] = None,
     paper: Annotated[bool, Option("--paper", help="Exactly as published, without our improvements.")] = False,
-    epochs: Annotated[int | None, Option(help="The most epochs. Default: by model and amount of data.")] = None,
-    trials: Annotated[int | None, Option(help="Train this many times, and report mean and spread.")] = None,
+    epochs: Annotated[int | None, Option(help="A network's most epochs. Default: by model and data.")] = None,
+    trials: Annotated[int | None, Option(help="Fit a detector this many times, for mean and spread.")] = None,
     seed: Annotated[int, Option(help="Decides the first weights, the shuffling and the held-out clips.")] = 0,
     false_alarm: Annotated[
         float | None, Option(help="The share of normal clips that may alarm. Default: 0.05.")

@@ -11,9 +11,9 @@ from tests.training.conftest import DEVICES, NETWORKS
 from train.classifier import objective as classifying
 from train.clips.source import Example, Source
 from train.models import CLASSIFIERS, detector_class
+from train.networks import Framing
 from train.networks.autoencoder import Autoencoder, Interpolator
 from train.networks.fc_unet import FcUnet
-from train.networks.framing import Framing
 from train.networks.pcen_cnn import PcenCnn
 from train.networks.wavenet import WaveNet
 from train.neural import onednn

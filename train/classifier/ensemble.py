@@ -18,8 +18,7 @@ from train.clips.levels import Values
 from train.clips.source import Example
 from train.control import Control
 from train.files import Weights
-from train.networks import load_weights, weights_of
-from train.networks.framing import Framing
+from train.networks import Framing, load_weights, weights_of
 from train.networks.pcen_cnn import SMALLEST, PcenCnn
 from train.neural import onnx
 from train.neural.devices import on_device, seeded_model, training_on

@@ -128,10 +128,10 @@ class Monitor:
         return self.model.explain(verdict.value, self.ids.index(verdict.id))
 
     def _stored(self, location: Location, id_: str | None) -> Iterator[_Identified]:
-        source = Source(featstore.open(location), self.model.recipe.name)
-        source.check_same_feature(self.model.recipe, self.model.bins)
-        if source.store.unfinished:
+        if (store := featstore.open(location)).unfinished:
             log.warning(UNFINISHED, location)
+        source = Source(store, self.model.recipe.name)
+        source.check_same_feature(self.model.recipe, self.model.bins)
         for stored, value in zip(source.clips, source.read(source.clips), strict=True):
             about = {name: getattr(stored, name) for name in ("path", "start", "end", "window", "silent")}
             clip = ClipFeatures(**about, values={source.feature: value}, content=source.fingerprint(stored))

@@ -5,8 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from train.networks import Network
-from train.networks.framing import Framing
+from train.networks import Framing, Network
 
 _CHANNELS = (2, 16, 32, 64)  # the input's two are its values and each bin's position
 _SHRINK = 2 ** (len(_CHANNELS) - 1)

@@ -3,8 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from train.networks import Network
-from train.networks.framing import Framing
+from train.networks import Framing, Network
 
 _CHANNELS, _DILATIONS = 64, (1, 2, 4, 8)
 _PAST = sum(_DILATIONS) + 1

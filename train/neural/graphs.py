@@ -54,7 +54,3 @@ class Graphed:
         static_rows.copy_(rows)
         static_tags.copy_(tags)
         graph.replay()
-
-
-def graphed(step: Step, device: torch.device) -> Step:
-    return Graphed(step, device) if device.type == "cuda" else step

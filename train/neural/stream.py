@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from train.clips.source import Example
-from train.networks.framing import Framing
+from train.networks import Framing
 from train.neural.devices import on_device
 
 _NEIGHBOURS = 4  # clips that are shuffled as one, because they share chunks

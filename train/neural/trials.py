@@ -9,7 +9,7 @@ from torch.func import functional_call, vmap
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
-from train.neural.graphs import graphed
+from train.neural.graphs import Graphed, Step
 from train.neural.onednn import fast_linear
 from train.neural.stream import Batch
 
@@ -56,9 +56,8 @@ class Trials:
         self._counters = list(self.steps)
         self.rates = torch.full((len(models), 1), rate, device=device)
         self.loss, self._held_out_loss = (torch.zeros(len(models), device=device) for _ in range(2))  # sums over rows
-        self.step, self._validate, self._measure = (
-            graphed(step, device) for step in (self._step, self._add_held_out_loss, self._take_statistics)
-        )
+        steps: list[Step] = [self._step, self._add_held_out_loss, self._take_statistics]
+        self.step, self._validate, self._measure = [Graphed(s, device) if device.type == "cuda" else s for s in steps]
 
     def close(self) -> None:
         """Free the graphs now. They refer back to this object, so they would otherwise wait for the collector."""

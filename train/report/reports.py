@@ -1,7 +1,7 @@
 """The reports: each is one HTML file, with its pictures inside."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from train.monitor.monitoring import Monitor
 from train.monitor.verdicts import Verdict
 from train.report import charts
 from train.report.pictures import clip_picture
-from train.runs.evaluation import Decision, Evaluation
+from train.runs.evaluation import Decision, Evaluation, Metrics
 from train.runs.folder import REPORT
 from train.runs.results import clip_name, percent
 from train.runs.trained import TrainedDetector
@@ -47,12 +47,7 @@ def _examples(model: TrainedDetector, source: Source, decisions: Sequence[Decisi
 
 
 def write_run_report(
-    folder: Path,
-    model: TrainedDetector,
-    source: Source,
-    metrics: Mapping[str, Any],
-    evaluation: Evaluation,
-    fits: Sequence[Fit],
+    folder: Path, model: TrainedDetector, source: Source, metrics: Metrics, evaluation: Evaluation, fits: Sequence[Fit]
 ) -> None:
     held_out = defaultdict(list)
     for clip, score in fits[0].held_out if fits else ():

@@ -13,6 +13,7 @@ from train.clips.ids import UNKNOWN, Ids
 from train.runs.metrics import Floats, auc_and_pauc, bootstrap
 
 _MEANS = ("auc", "pauc", "official")
+Metrics = dict[str, Any]  # the contents of metrics.json
 
 
 @dataclass
@@ -101,8 +102,8 @@ def evaluate(ids: Ids, thresholds: Mapping[str, Threshold], test: Sequence[Score
     return Evaluation(results, decisions, means)
 
 
-def summarise(trials: Sequence[Evaluation]) -> dict[str, Any]:
-    """The contents of metrics.json: means over the trials, and the first trial's figures per ID."""
+def summarise(trials: Sequence[Evaluation]) -> Metrics:
+    """Means over the trials, and the first trial's figures per ID."""
     metrics = dict(trials[0].means)
     names = [name for name in _MEANS if name in metrics]
     if len(trials) > 1:
@@ -119,7 +120,7 @@ def summarise(trials: Sequence[Evaluation]) -> dict[str, Any]:
     return {**metrics, "ids": {result.name: asdict(result) for result in trials[0].ids}}
 
 
-def mean_over_trials(metrics: Mapping[str, Any]) -> dict[str, tuple[float, float]]:
+def mean_over_trials(metrics: Metrics) -> dict[str, tuple[float, float]]:
     """AUC and pAUC of each ID that has them."""
     trials = [trial["ids"] for trial in metrics.get("trials", [metrics])]
     return {

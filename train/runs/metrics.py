@@ -1,6 +1,6 @@
-"""AUC and pAUC as scikit-learn defines them, computed for many resamples at once."""
+"""AUC and pAUC as scikit-learn defines them, for many resamples at once and without its second of start-up."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,23 +11,18 @@ _CELLS = 1 << 20  # resamples times clips in memory at once
 Floats = NDArray[np.float64]
 
 
-class Curve(NamedTuple):
-    false_positives: Floats
-    true_positives: Floats
-
-
-def _curves(anomalous: NDArray[np.bool_], scores: Floats, counts: NDArray[Any]) -> Curve:
-    """One ROC curve per row of ``counts``, which says how often each clip is drawn."""
+def _curves(anomalous: NDArray[np.bool_], scores: Floats, counts: NDArray[Any]) -> Floats:
+    """False and true positive rates (2, curves, points). Each row of ``counts`` says how often each clip is drawn."""
     order = np.argsort(-scores)
     last_of_ties = np.flatnonzero(np.append(scores[order][1:] != scores[order][:-1], True))
     rates = []
     for kind in (~anomalous, anomalous):
         above = (counts * kind)[:, order].cumsum(1)[:, last_of_ties]
         rates.append(np.pad(above / above[:, -1:], [(0, 0), (1, 0)]))
-    return Curve(*rates)
+    return np.stack(rates)
 
 
-def _areas(curves: Curve) -> Floats:
+def _areas(curves: Floats) -> Floats:
     """(curves, 2). pAUC is standardised, so that chance is 0.5."""
     x, y = curves
     widths, rises, kept = np.diff(x), np.diff(y), np.diff(np.minimum(x, MAX_FPR))
@@ -37,14 +32,13 @@ def _areas(curves: Curve) -> Floats:
     return np.stack([whole, 0.5 + (part - chance) / (MAX_FPR - chance) / 2], 1).clip(0, 1)
 
 
-def roc_curve(anomalous: ArrayLike, scores: ArrayLike) -> Curve:
-    flags = np.asarray(anomalous, bool)
-    return Curve(*(rates[0] for rates in _curves(flags, np.asarray(scores), np.ones((1, len(flags))))))
+def roc_curve(anomalous: ArrayLike, scores: ArrayLike) -> Floats:
+    return _curves(np.asarray(anomalous, bool), np.asarray(scores), np.ones((1, np.size(scores))))[:, 0]
 
 
 def auc_and_pauc(anomalous: ArrayLike, scores: ArrayLike) -> tuple[float, float]:
     """DCASE's two metrics."""
-    auc, pauc = _areas(Curve(*(rates[None] for rates in roc_curve(anomalous, scores))))[0]
+    auc, pauc = _areas(roc_curve(anomalous, scores)[:, None])[0]
     return float(auc), float(pauc)
 
 

@@ -8,14 +8,14 @@ from typing import Any, Self
 from featstore import Clip
 from featstore.internal import console
 from train.files import read_json, reporting_damage, write_csv
-from train.runs.evaluation import Decision, IdResult, mean_over_trials
+from train.runs.evaluation import Decision, IdResult, Metrics, mean_over_trials
 from train.runs.folder import METRICS
 
 
 @dataclass(frozen=True)
 class Result:
     folder: Path
-    metrics: dict[str, Any] = field(repr=False)  # all of metrics.json
+    metrics: Metrics = field(repr=False)
 
     @property
     def stopped(self) -> str | None:
@@ -70,14 +70,14 @@ def clip_name(clip: Clip, layout: str = "") -> str:
     return name if clip.window is None else f"{name}@{clip.start:g}s"
 
 
-def result_rows(metrics: Mapping[str, Any]) -> list[list[Any]]:
+def result_rows(metrics: Metrics) -> list[list[Any]]:
     """One machine's block of result.csv."""
     rows = [[name.removeprefix("id_"), *means] for name, means in mean_over_trials(metrics).items()]
     rows += [["Average", metrics["auc"], metrics["pauc"]]] if rows else []
     return [[metrics["machine"]], ["id", "AUC", "pAUC"], *rows, []]
 
 
-def write(folder: Path, layout: str, metrics: Mapping[str, Any], decisions: Mapping[str, Sequence[Decision]]) -> None:
+def write(folder: Path, layout: str, metrics: Metrics, decisions: Mapping[str, Sequence[Decision]]) -> None:
     for id_, decided in decisions.items():
         if decided:
             name = f"{metrics['machine']}_{id_}.csv"
