@@ -24,6 +24,7 @@ lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 # Installs nothing: it uses the environment if there is one, else whatever $(PYTHON) can import.
 # It needs pytest and the ordinary dependencies, but not PyAV, an extra or an installed featstore.

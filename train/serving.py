@@ -107,7 +107,7 @@ def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: s
         if request.query_params.keys() - {"id", "picture"} or picture.lower() not in ("true", "false", "1", "0"):
             raise UsageError("The query takes id, and picture=true or false.")
         id_, pictured = monitor.resolve_id(id), picture.lower() in ("true", "1")
-        return await service.hear(
+        return await service.with_audio(
             request, lambda audio: JSONResponse(judge(audio.samples, audio.sr, id_, picture=pictured))
         )
 

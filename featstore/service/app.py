@@ -1,4 +1,4 @@
-"""``featstore.Service``: the FastAPI application and server that both commands' services are built on."""
+"""The FastAPI application and server that both commands' services are built on."""
 
 import asyncio
 import gc
@@ -122,7 +122,7 @@ class Service:
         responses[200] = {"content": answers or {}}
         return self.app.post(path, summary=summary, responses=responses, openapi_extra={"requestBody": body})  # type: ignore[return-value]
 
-    async def hear(self, request: Request, function: Callable[[Piece], _T]) -> _T:
+    async def with_audio(self, request: Request, function: Callable[[Piece], _T]) -> _T:
         """``function`` of the request's audio, on one of the service's few threads.
 
         The body is decoded within the limits, to ``.samples`` (samples, channels) at ``.sr``.

@@ -131,7 +131,7 @@ def _add_features(service: Service, cache: Cache, device: str) -> None:
             except AudioError as error:  # whose remedies name the command's options
                 raise type(error)(re.sub(r"--(\w+) ?", r"?\1=", str(error))) from None
 
-        found = await service.hear(request, start)
+        found = await service.with_audio(request, start)
         headers = {"X-Cache": "miss" if isinstance(found, Future) else "hit", "Vary": "Accept"}
         npy = await asyncio.wrap_future(found) if isinstance(found, Future) else found
         if _wants_json(request.headers.get("accept", "")):

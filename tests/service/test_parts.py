@@ -39,7 +39,7 @@ def held(monkeypatch):
 
     @service.post_audio("/length", "The number of samples")
     async def length(request: Request):
-        return await service.hear(request, lambda piece: (entered.release(), go.wait(), len(piece.samples))[-1])
+        return await service.with_audio(request, lambda piece: (entered.release(), go.wait(), len(piece.samples))[-1])
 
     with ThreadPoolExecutor() as pool:
         pool.submit(service.run)
