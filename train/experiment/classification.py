@@ -89,7 +89,7 @@ class _Classification(Experiment):
 
     def evaluate(self) -> dict[str, Any]:
         true, self._predicted = tested = _true_and_predicted(self._ensemble, self._test)
-        precisions, recalls, _, clips = precision_recall_fscore_support(*tested, zero_division=np.nan)
+        precisions, recalls, _, clips = precision_recall_fscore_support(*tested, average=None, zero_division=np.nan)
         folds = []
         for number, (fold, history) in enumerate(zip(self._folds, self._histories, strict=False)):
             accuracy = accuracy_score(*_true_and_predicted(self._ensemble.member(number), fold))
