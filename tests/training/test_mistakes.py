@@ -12,7 +12,7 @@ import pytest
 
 import featstore
 import train
-from featstore import Store, UsageError
+from featstore import UsageError
 from train import TrainError
 from train.options import Keywords, Options
 
@@ -83,7 +83,9 @@ def test_an_unknown_keyword_is_named(call):
 
 
 def test_an_unfinished_store_is_refused_and_scoring_it_warns(shell, monkeypatch):
-    monkeypatch.setattr(Store, "unfinished", True)
+    store = featstore.open("fan.zarr")
+    store.unfinished = True
+    monkeypatch.setattr(featstore, "open", lambda _: store)
     for line in ("run", "run --model signature,ae", "run --model pcen-cnn --feature own", "eval signature"):
         ran = shell(f"train {line} --store fan.zarr")
         assert (ran.code, "unfinished" in ran.err, "run featstore build again" in ran.err) == (1, True, True), ran.err

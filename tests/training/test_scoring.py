@@ -7,6 +7,7 @@ import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -140,6 +141,7 @@ def test_a_window_is_judged_before_the_stream_goes_on(runs):
     assert (verdict.status, "WAV header" in verdict.problem) == ("unreadable", True)
 
 
+@pytest.mark.skipif(not find_spec("playwright"), reason="needs playwright")
 def test_the_reports_in_a_browser(runs, page):
     write("<i>long.wav", stereo(hiss(100, 20, fault=(5, 15))))
     train.score(runs / "frames", ["<i>long.wav", "gone.wav"], id="left", report="timeline.html")
