@@ -1,6 +1,7 @@
 """The real data sets as tasks: clips to train on and clips to test. And a detector's figures on them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby, product
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -10,13 +11,12 @@ import numpy as np
 import featstore
 from featstore import Clip, Store
 from train.baseline.selection import select
-from train.baseline.thresholds import Scored, calibrate
-from train.clips.ids import Ids
 from train.clips.source import Source
 from train.control import Control
-from train.detectors import Detector, Job
+from train.detectors import Detector
 from train.options import Options
-from train.runs.evaluation import IdResult, evaluate
+from train.runs.evaluation import evaluate
+from train.runs.fitting import Trial, fit_detector
 
 MEANS = "mimii-mean-logmel.npz"
 SNRS = ("-6dB", "0dB", "6dB")
@@ -29,7 +29,12 @@ class Task(NamedTuple):
     test: list[Clip]
 
 
-Scorer = Callable[[Task, int], tuple[list[Scored], list[Scored]]]  # with a seed, to held-out and test scores
+class Outcome(NamedTuple):
+    trial: Trial
+    test: list[tuple[Clip, float, str]]  # each clip's score and status
+
+
+Scorer = Callable[[Task, int], Outcome]  # with a seed
 
 
 def audio(data: Path, work: Path) -> list[Task]:
@@ -40,16 +45,6 @@ def audio(data: Path, work: Path) -> list[Task]:
         first, second = store.clips(split="train"), store.clips(split="test", label="normal")
         tasks += [Task(store, a, b + store.clips(label="anomaly")) for a, b in ((first, second), (second, first))]
     return tasks
-
-
-def reshuffled(tasks: Sequence[Task], count: int) -> list[Task]:
-    """The audio protocol with the five training clips of each ID drawn at random, ``count`` times."""
-    drawn, rng = [], np.random.default_rng(0)
-    for store in [task.store for task in tasks[::2]] * count:
-        normal = (store.clips(id=id_, label="normal") for id_ in store.ids)
-        training = [own[i] for own in normal for i in sorted(rng.permutation(len(own))[: len(own) // 2])]
-        drawn.append(Task(store, training, [clip for clip in store.clips() if clip not in training]))
-    return drawn
 
 
 def _rows(arrays: Any, machine: str, snr: str) -> Iterator[tuple[Any, str, str, str]]:
@@ -91,14 +86,50 @@ def shifted(data: Path, work: Path) -> list[Task]:
     return tasks
 
 
+def hidden_faults(data: Path, work: Path, snr: str, draws: int) -> list[Task]:
+    """As ``means``, but half of the anomalies test, and others make up 1% of the training clips, at random places."""
+    tasks = []
+    with np.load(data / MEANS) as arrays:
+        for machine, draw in product(sorted({key.split("/")[0] for key in arrays}), range(draws)):
+            rng, rows = np.random.default_rng(draw), []
+            for id_, own in groupby(_rows(arrays, machine, snr), lambda row: row[1]):
+                kinds = {kind: list(part) for kind, part in groupby(own, lambda row: row[2:])}
+                training, faults = kinds["normal", "train"], kinds["anomaly", "test"]
+                faults = [faults[i] for i in rng.permutation(len(faults))]
+                for row in faults[len(faults) // 2 :][: round(0.01 * len(training))]:
+                    training.insert(rng.integers(len(training)), (row[0], id_, "normal", "train"))
+                rows += training + kinds["normal", "test"] + faults[: len(faults) // 2]
+            tasks.append(_task(work / f"hidden{snr}-{draw}" / f"{machine}.zarr", rows))
+    return tasks
+
+
+def few(tasks: Sequence[Task], count: int, draws: int) -> list[Task]:
+    """Each ID trains on ``count`` of its normal clips, drawn at random, and all its other clips test."""
+    drawn, rng = [], np.random.default_rng(0)
+    for store in [task.store for task in tasks] * draws:
+        normal = (store.clips(id=id_, label="normal") for id_ in store.ids)
+        training = [own[i] for own in normal for i in sorted(rng.permutation(len(own))[:count])]
+        drawn.append(Task(store, training, sorted(set(store.clips()) - set(training))))
+    return drawn
+
+
+def toycar(data: Path, work: Path) -> list[Task]:
+    """Every other normal clip trains, and the rest test with the anomalies; then they swap."""
+    with np.load(data / "toycar-logmel.npz") as arrays:
+        values, ids, labels = zip(*((row, *key.split("/")) for key in arrays for row in arrays[key]), strict=True)
+    store = featstore.from_arrays(work / "toycar.zarr", "logmel", values, ids=ids, labels=labels)
+    normal = store.clips(label="normal")
+    return [Task(store, normal[a::2], normal[1 - a :: 2] + store.clips(label="anomaly")) for a in (0, 1)]
+
+
 def fitted(kind: type[Detector], **options: Any) -> Scorer:
     """``kind`` on the feature that it chooses, as ``train run`` fits and scores it."""
 
-    def scorer(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
-        store, ids, chosen = task.store, Ids.of(task.training), Options(seed=seed, **options)
-        source = Source(store, kind.choose_feature(store, paper=chosen.paper)[0])
-        (fit,) = kind.fit(Job(source, task.training, ids, chosen, Control()))
-        return fit.held_out, fit.detector.score_clips(source, task.test, ids)
+    def scorer(task: Task, seed: int) -> Outcome:
+        chosen = Options(seed=seed, **options)
+        source = Source(task.store, kind.choose_feature(task.store, paper=chosen.paper)[0])
+        (trial,), _ = fit_detector("", kind, source, task.training, chosen, Control())
+        return Outcome(trial, list(trial.model.assess_clips(source, task.test)))
 
     return scorer
 
@@ -111,14 +142,9 @@ class Figures(NamedTuple):
     false_alarms: float  # among the normal test clips, at a setting of 5%
 
 
-def per_id(scorer: Scorer, tasks: Sequence[Task], seed: int) -> list[IdResult]:
-    results = []
-    for task in tasks:
-        ids, (held_out, test) = Ids.of(task.training), scorer(task, seed)
-        results += evaluate(ids, calibrate(ids, held_out, 0.05), test, intervals=False).ids
-    return results
-
-
 def measure(scorer: Scorer, tasks: Sequence[Task], seed: int) -> Figures:
-    rows = [(r.auc or 0, r.pauc or 0, r.false_alarms / r.normals) for r in per_id(scorer, tasks, seed)]
+    rows = []
+    for (model, *_), test in (scorer(task, seed) for task in tasks):
+        results = evaluate(model.ids, model.thresholds, test, intervals=False).ids
+        rows += [(r.auc or 0, r.pauc or 0, r.false_alarms / r.normals) for r in results]
     return Figures(*(100 * fmean(column) for column in zip(*rows, strict=True)))

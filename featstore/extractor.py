@@ -22,6 +22,7 @@ from featstore.store.table import Settings
 
 log = logging.getLogger(__name__)
 _MOST_CHANNELS = 64
+_AUDIBLE_RATE = 32_000  # from here on, a lower rate loses no more than an ordinary codec does
 
 
 def _evened(pieces: Iterable[Piece], window: float, whole: float) -> Iterator[Piece]:
@@ -42,9 +43,9 @@ def _evened(pieces: Iterable[Piece], window: float, whole: float) -> Iterator[Pi
 class Extractor:
     """Computes ``recipes`` (from ``Store.recipe``) under a store's ``settings``.
 
-    Audio at another rate is resampled, unless that is lower than any in the store. Recordings are cut as a store cuts
-    them. With ``whole``, all that last longer are cut into windows of ``settings.window`` seconds, of which the last
-    reaches back if it would be short.
+    Audio at another rate is resampled, unless that is under 32 kHz and lower than any in the store. Recordings are cut
+    as a store cuts them. With ``whole``, all that last longer are cut into windows of ``settings.window`` seconds, of
+    which the last reaches back if it would be short.
     """
 
     def __init__(self, recipes: Sequence[Recipe], settings: Settings, *, whole: float = 0, device: str = "auto"):
@@ -61,7 +62,7 @@ class Extractor:
     def _checked(self, pieces: Iterable[Piece]) -> Iterator[Piece]:
         window = self._settings.window
         for piece in _evened(pieces, window, self._whole) if self._whole and window else pieces:
-            if piece.sr < self._lowest:
+            if piece.sr < min(self._lowest, _AUDIBLE_RATE):
                 raise AudioError(
                     f"is {piece.sr} Hz, so it lacks the highest bands of the {self._lowest} Hz training audio"
                 )

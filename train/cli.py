@@ -47,6 +47,9 @@ def run(
     false_alarm: Annotated[
         float | None, Option(help="The share of normal clips that may alarm. Default: 0.05.")
     ] = None,
+    trust: Annotated[
+        list[str] | None, Option(help="Paths, such as 'startup/*', of clips that are healthy however unusual.")
+    ] = None,
     max_time: Annotated[float | None, Option(help="Seconds of training, after which the best model is kept.")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with a run that was killed or stopped.")] = False,
     memory: Annotated[float, Option(help="MiB for training data. A larger store is streamed.")] = Options.memory,
@@ -57,6 +60,7 @@ def run(
     models, features = _names(model) or [DEFAULT_DETECTOR], _names(feature)
     options: dict[str, Any] = {"paper": paper, "epochs": epochs, "trials": trials, "false_alarm": false_alarm}
     options |= {"seed": seed, "max_time": max_time, "resume": resume, "memory": memory, "device": device}
+    options["trust"] = trust or None
     several, first = len(models) > 1 or len(features) > 1, next(iter(features), None)
     if classifiers := CLASSIFIERS.keys() & models:
         if several:

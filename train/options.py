@@ -1,6 +1,6 @@
 """The one set of options that detectors, comparisons and the classifier share."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypedDict
 
@@ -19,6 +19,7 @@ class Keywords(TypedDict, total=False):
     trials: int
     seed: int
     false_alarm: float
+    trust: str | Sequence[str]
     max_time: float | None
     resume: bool
     memory: float
@@ -34,6 +35,7 @@ class Options:
     trials: int = 1
     seed: int = 0
     false_alarm: float = 0.05
+    trust: Sequence[str] = ()
     max_time: float | None = None  # seconds
     resume: bool = False
     memory: float = 1024  # MiB
@@ -41,6 +43,7 @@ class Options:
 
     def __post_init__(self) -> None:
         check_device_name(str(self.device))
+        object.__setattr__(self, "trust", (self.trust,) if isinstance(self.trust, str) else tuple(self.trust))
         for name, (lowest, highest) in _LIMITS.items():
             if (value := getattr(self, name)) is not None and not lowest <= value <= highest:
                 raise UsageError(f"--{name} is {value}, but must be from {lowest:g} to {highest:g}.")

@@ -3,8 +3,9 @@
 import json
 import logging
 
+from train.baseline.persistence import Rule
 from train.monitor.classifying import Classified
-from train.monitor.events import Rule, Scores, clock
+from train.monitor.events import Scores, clock
 from train.monitor.verdicts import Verdict
 
 log = logging.getLogger(__name__)

@@ -8,8 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from featstore import UsageError
+from train.baseline.persistence import Rule
 from train.files import Location, listed
-from train.monitor.events import Rule, Scores, events_in
+from train.monitor.events import Scores, events_in
 from train.monitor.monitoring import load
 from train.monitor.verdicts import Verdict
 

@@ -26,6 +26,11 @@ class Bands(NamedTuple):
     scale: Literal["dB", "power", "magnitude", "PCEN"]
 
     @property
+    def in_decibels(self) -> bool:
+        """Whether the values are levels, or can be turned into levels."""
+        return self.scale != "PCEN"
+
+    @property
     def decibel_factor(self) -> int:
         """What turns log10 of a value into dB, or 0 if the values need no logarithm."""
         return {"power": 10, "magnitude": 20}.get(self.scale, 0)
@@ -99,6 +104,11 @@ class Feature(_Parameters):
     @property
     def bands(self) -> Bands | None:
         return None
+
+    @property
+    def level_bins(self) -> dict[int, float]:
+        """The bins outside ``bands`` that follow the overall level, and by how much for each dB."""
+        return {}
 
     @property
     def parts(self) -> dict[str, tuple["Feature", slice]]:

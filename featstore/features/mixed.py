@@ -59,6 +59,10 @@ class Mixed(Spectral):
         return self.parts["mel"][0].warning
 
     @property
+    def level_bins(self) -> dict[int, float]:
+        return {0: self.n_mels**0.5}  # the first MFCC
+
+    @property
     def bands(self) -> Bands | None:
         mel, place = self.parts["mel"]
         return mel.bands and mel.bands._replace(bins=place)

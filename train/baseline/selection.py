@@ -1,9 +1,11 @@
 """Which clips a detector is fitted, validated and tested on."""
 
 import logging
+import math
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,50 +15,67 @@ from train.clips.source import Source
 from train.errors import TrainError
 
 log = logging.getLogger(__name__)
-VALIDATION_SHARE = 0.1
+_VALIDATION_SHARE = 0.1
 _FEWEST_CLIPS = 3  # batch normalisation needs two to fit, and one validates
+_FOLD_ORDER = (4, 1, 3, 0, 2)  # so that the first few are spread over time
+_SPARE = 2  # times the fewest held-out clips whose ranks can set a threshold
 _FEW_GROUPS, _LONG_GROUP, _BLOCKS = 5, 10, 10
 
 
-def spread_sample(clips: Sequence[Clip], most: int) -> list[Clip]:
-    """Up to ``most`` clips of each ID, spread evenly through it."""
-    by_id = defaultdict(list)
-    for clip in clips:
-        by_id[clip.id, clip.snr].append(clip)
-    return [clip for own in by_id.values() for clip in own[:: -(-len(own) // most)]]
+class States:
+    """The operating state of each training clip. States are numbered through all IDs."""
+
+    def __init__(self, of: Mapping[Clip, int], count: int):
+        self._of, self._count = of, count
+
+    def __len__(self) -> int:
+        return self._count
+
+    def indices(self, clips: Sequence[Clip]) -> list[int]:
+        return [self._of[clip] for clip in clips]
 
 
-def _validation(clips: Sequence[Clip], seed: int) -> set[Clip]:
-    """A tenth of each ID's groups. An ID that is one long recording gives up the end of it."""
-    by_id = defaultdict(list)
-    for clip in clips:
-        by_id[clip.id].append(clip)
+def spread_sample(clips: Sequence[Clip], states: States, most: int) -> list[Clip]:
+    """Up to ``most`` clips of each state, spread evenly through it."""
+    by_state = defaultdict(list)
+    for clip, state in zip(clips, states.indices(clips), strict=True):
+        by_state[state].append(clip)
+    return [clip for own in by_state.values() for clip in own[:: -(-len(own) // most)]]
+
+
+def _validation(clips: Sequence[Clip], states: States, seed: int) -> set[Clip]:
+    """A tenth of each state's groups. A state that is one long recording gives up the end of it."""
+    by_state = defaultdict(list)
+    for clip, state in zip(clips, states.indices(clips), strict=True):
+        by_state[state].append(clip)
     names = sorted({clip.group for clip in clips})
     ranks = dict(zip(names, random.Random(seed).sample(range(len(names)), len(names)), strict=True))
-    ranked = {id_: sorted({clip.group for clip in members}, key=ranks.__getitem__) for id_, members in by_id.items()}
-    fitted = {own[-1] for own in ranked.values()}  # IDs may share groups, and each must keep one
+    ranked = {
+        state: sorted({clip.group for clip in members}, key=ranks.__getitem__) for state, members in by_state.items()
+    }
+    fitted = {own[-1] for own in ranked.values()}  # states may share groups, and each must keep one
     groups: set[str] = set()
     ends: set[Clip] = set()
-    for id_, own in ranked.items():
-        groups.update([group for group in own if group not in fitted][: max(round(VALIDATION_SHARE * len(own)), 1)])
-        if groups.isdisjoint(own) and len(by_id[id_]) > 1:
-            ends.update(by_id[id_][-max(round(VALIDATION_SHARE * len(by_id[id_])), 1) :])
+    for state, own in ranked.items():
+        groups.update([group for group in own if group not in fitted][: max(round(_VALIDATION_SHARE * len(own)), 1)])
+        if groups.isdisjoint(own) and len(by_state[state]) > 1:
+            ends.update(by_state[state][-max(round(_VALIDATION_SHARE * len(by_state[state])), 1) :])
     return (ends | {clip for clip in clips if clip.group in groups}) or {clips[-1]}
 
 
-def hold_out(clips: Sequence[Clip], seed: int) -> tuple[list[Clip], list[Clip]]:
+def hold_out(clips: Sequence[Clip], states: States, seed: int) -> tuple[list[Clip], list[Clip]]:
     """The clips that a network is fitted on, and those that validate it."""
-    held = _validation(clips, seed)
+    held = _validation(clips, states, seed)
     if len(clips) - len(held) < _FEWEST_CLIPS - 1:
         raise TrainError("There are too few groups of training clips to set one aside. Add recordings.")
     return [clip for clip in clips if clip not in held], [clip for clip in clips if clip in held]
 
 
-def blocks_of(clips: Sequence[Clip]) -> NDArray[np.intp]:
-    """A number for each clip's group. An ID's only group, or its few long recordings, are cut into stretches."""
-    members: dict[tuple[str, int | None], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for position, clip in enumerate(clips):
-        members[clip.id, clip.snr][clip.group].append(position)
+def blocks_of(clips: Sequence[Clip], states: States) -> NDArray[np.intp]:
+    """A number for each clip's group. A state's only group, or its few long recordings, are cut into stretches."""
+    members: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for position, (clip, state) in enumerate(zip(clips, states.indices(clips), strict=True)):
+        members[state][clip.group].append(position)
     numbers: dict[tuple[str, int], int] = {}
     blocks = np.empty(len(clips), np.intp)
     for groups in members.values():
@@ -70,20 +89,36 @@ def blocks_of(clips: Sequence[Clip]) -> NDArray[np.intp]:
     return blocks
 
 
-def folds_of(clips: Sequence[Clip], blocks: NDArray[np.intp], count: int) -> NDArray[np.intp]:
-    """Each clip's fold: a run of each ID's blocks, in the order of their names.
+def folds_of(clips: Sequence[Clip], states: States, blocks: NDArray[np.intp], count: int) -> NDArray[np.intp]:
+    """Each clip's fold: a run of each state's blocks, in the order of their names.
 
     That is usually the order of recording. Sound drifts, and a clip is too like the one before it to stand for those
     that will be recorded later.
     """
-    strata: dict[tuple[str, int | None, str | None], dict[int, None]] = defaultdict(dict)
-    for clip, block in zip(clips, blocks.tolist(), strict=True):
-        strata[clip.id, clip.snr, clip.domain][block] = None
+    strata: dict[tuple[int, str | None], dict[int, None]] = defaultdict(dict)
+    for clip, state, block in zip(clips, states.indices(clips), blocks.tolist(), strict=True):
+        strata[state, clip.domain][block] = None
     folds: dict[int, int] = {}
     for own in strata.values():
         for position, block in enumerate(own):
             folds.setdefault(block, position * count // len(own))
     return np.array([folds[block] for block in blocks.tolist()])
+
+
+def folds_to_hold_out(
+    clips: Sequence[Clip], states: States, validation: Sequence[Clip], false_alarm: float
+) -> list[tuple[list[Clip], list[Clip]]]:
+    """As many folds as a costly detector needs for its thresholds: for each, the clips to fit and those to score."""
+    in_state, needed = np.array(states.indices(clips)), 1 / false_alarm - 1
+    if np.bincount(states.indices(validation), minlength=len(states)).min() >= needed - 1e-9:
+        return []
+    folds, chosen = folds_of(clips, states, blocks_of(clips, states), len(_FOLD_ORDER)), []
+    for fold in _FOLD_ORDER[: math.ceil(len(_FOLD_ORDER) * _SPARE * needed / np.bincount(in_state).min())]:
+        scored = (folds == fold) & np.isin(in_state, in_state[folds != fold])
+        # A state whose only clips are in this fold cannot be scored, and stays.
+        if scored.any() and (~scored).sum() >= _FEWEST_CLIPS + len(states) - 1:
+            chosen.append((list(compress(clips, ~scored)), list(compress(clips, scored))))
+    return chosen
 
 
 def select(source: Source) -> tuple[list[Clip], list[Clip]]:

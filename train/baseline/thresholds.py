@@ -1,14 +1,16 @@
-"""A threshold per ID, from the scores of normal clips that the detector was not fitted on."""
+"""A threshold per operating state, from the scores of normal clips that the detector was not fitted on."""
 
-import logging
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from featstore import Clip
-from train.clips.ids import Ids
+import numpy as np
+from numpy.typing import NDArray
 
-log = logging.getLogger(__name__)
+from featstore import Clip
+
+_RANKS_ALONE_FROM = 5  # scores expected above the threshold
+_OWN_SPREAD_FROM = 10  # scores
 
 
 class Scored(NamedTuple):
@@ -21,28 +23,30 @@ class Threshold(NamedTuple):
     false_alarm: float | None  # the rate to expect; None if the score is borrowed from the other IDs
 
 
-def threshold(normal_scores: Sequence[float], false_alarm: float) -> Threshold:
-    """A new score is equally likely in any of the n + 1 gaps between n scores: no rate below 1 / (n + 1) can be had."""
-    gaps = len(normal_scores) + 1
-    above = min(max(math.floor(false_alarm * gaps + 1e-9), 1), gaps - 1)
-    return Threshold(sorted(normal_scores)[-above], above / gaps)
+def threshold(scores: NDArray[np.float64], false_alarm: float, variance: float, freedom: int) -> float:
+    """What a share ``false_alarm`` of new scores exceeds. ``variance`` has ``freedom`` degrees of freedom.
+
+    A new score is equally likely in any of the n + 1 gaps between n scores, so ranks need no assumption. They are
+    unsteady near the highest score, and end there. So they are averaged with Student's prediction bound, or give way
+    to it.
+    """
+    above = false_alarm * (len(scores) + 1)
+    by_rank = float(np.quantile(scores, 1 - false_alarm, method="weibull"))
+    if above >= _RANKS_ALONE_FROM or not freedom:
+        return by_rank
+    from scipy.special import stdtrit
+
+    bound = float(scores.mean() + stdtrit(freedom, 1 - false_alarm) * math.sqrt(variance * (1 + 1 / len(scores))))
+    return (by_rank + bound) / 2 if above >= 1 - 1e-9 else max(by_rank, bound)
 
 
-def calibrate(ids: Ids, held_out: Sequence[Scored], false_alarm: float) -> dict[str, Threshold]:
-    own: list[list[float]] = [[] for _ in ids.names]
-    for clip, score in held_out:
-        own[ids.find(clip.id, clip.snr)].append(score)
-    borrowed = Threshold(threshold([score for _, score in held_out], false_alarm).score, None)
-    return {name: threshold(s, false_alarm) if s else borrowed for name, s in zip(ids.names, own, strict=True)}
-
-
-def warn_about(thresholds: Mapping[str, Threshold], false_alarm: float, held_out_share: float) -> None:
-    if (worst := max(rate or 0 for _, rate in thresholds.values())) > false_alarm + 1e-9:
-        log.warning(
-            "Too few held-out normal clips for %g%% false alarms: the lowest rate to be had for every ID is %.3g%%. "
-            "%g%% takes about %s training clips per ID. AUC is not affected.",
-            *(100 * false_alarm, 100 * worst, 100 * false_alarm),
-            f"{round(math.ceil(1 / false_alarm - 1 - 1e-9) / held_out_share):,}",
-        )
-    if borrowed := [name for name, (_, rate) in thresholds.items() if rate is None]:
-        log.warning("No normal clip was held out for %s, so the other IDs set its threshold.", ", ".join(borrowed))
+def calibrate(scores: Sequence[NDArray[np.float64]], false_alarm: float) -> list[Threshold]:
+    """From each state's held-out scores. One with few borrows the others' spread, and one with none their threshold."""
+    squares = [float(np.square(own - own.mean()).sum()) if len(own) else 0 for own in scores]
+    pooled_freedom = sum(max(len(own) - 1, 0) for own in scores)
+    limits: list[float | None] = []
+    for own, own_squares in zip(scores, squares, strict=True):
+        total, freedom = (own_squares, len(own) - 1) if len(own) >= _OWN_SPREAD_FROM else (sum(squares), pooled_freedom)
+        limits.append(threshold(own, false_alarm, total / max(freedom, 1), freedom) if len(own) else None)
+    borrowed = Threshold(max(limit for limit in limits if limit is not None), None)
+    return [borrowed if limit is None else Threshold(limit, false_alarm) for limit in limits]

@@ -1,4 +1,4 @@
-"""Each ID's usual levels, bin by bin: what an alarm's times and decibels are measured against."""
+"""Each state's usual levels, bin by bin: what an alarm's times and decibels are measured against."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from featstore import Clip
-from train.baseline.selection import spread_sample
-from train.clips.ids import Ids
+from train.baseline.selection import States, spread_sample
 from train.clips.levels import Values, in_decibels
 from train.clips.source import Source
 
-_CLIPS = 64  # per ID
+_CLIPS = 64  # per state
 _EXTREME = 0.01  # the share of a clip's frames that lie below its low level, and above its high one
 
 
@@ -32,12 +31,12 @@ class UsualLevels(NamedTuple):
         return np.clip(levels - self.steady_change(levels), self.low, self.high)
 
 
-def measure(source: Source, clips: Sequence[Clip], ids: Ids) -> Values:
-    """A ``UsualLevels`` per ID, then one of all: (IDs + 1, 3, bins)."""
-    sample, own = spread_sample(clips, _CLIPS), defaultdict(list)
-    for value, id_ in zip(source.read(sample), ids.indices(sample), strict=True):
+def measure(source: Source, clips: Sequence[Clip], states: States) -> Values:
+    """A ``UsualLevels`` per state, then one of all: (states + 1, 3, bins)."""
+    sample, own = spread_sample(clips, states, _CLIPS), defaultdict(list)
+    for value, state in zip(source.read(sample), states.indices(sample), strict=True):
         ordered = np.sort(in_decibels(value, source.recipe).T)
         edge = int(_EXTREME * ordered.shape[1])
-        own[id_].append(ordered[:, [edge, ordered.shape[1] // 2, -1 - edge]].T)
-    per_id = [np.median(own[id_], 0) for id_ in range(len(ids))]
-    return np.stack([*per_id, np.median(per_id, 0)])
+        own[state].append(ordered[:, [edge, ordered.shape[1] // 2, -1 - edge]].T)
+    per_state = [np.median(own[state], 0) for state in range(len(states))]
+    return np.stack([*per_state, np.median(per_state, 0)])

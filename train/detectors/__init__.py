@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore import Clip, Recipe, Store
+from train.baseline.baseline import Baseline
+from train.baseline.selection import States
 from train.baseline.thresholds import Scored
 from train.baseline.usual import UsualLevels
-from train.clips.ids import Ids
 from train.clips.levels import Values, in_decibels
 from train.clips.source import Source, only_feature
 from train.control import Control
@@ -23,7 +24,7 @@ HIGHEST = float(np.finfo(np.float32).max)  # the score of a clip so far from nor
 class Job(NamedTuple):
     source: Source
     clips: Sequence[Clip]  # all normal; the detector holds some out for its thresholds
-    ids: Ids
+    states: States
     options: Options
     control: Control
 
@@ -45,7 +46,7 @@ class Explanation(NamedTuple):
 class Detector(ABC):
     """A subclass defines the four abstract methods. The rest is optional."""
 
-    options: ClassVar[frozenset[str]] = COMMON | {"trials", "false_alarm"}  # any other is a usage error
+    options: ClassVar[frozenset[str]] = COMMON | {"trials", "false_alarm", "trust"}  # any other is a usage error
     takes_vectors: ClassVar[bool] = True
     recipe: Recipe
 
@@ -56,7 +57,7 @@ class Detector(ABC):
 
     @abstractmethod
     def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
-        """``values`` are shaped as a store gives them, and ``ids`` are indices into the job's IDs."""
+        """``values`` are shaped as a store gives them, and ``ids`` are the clips' states."""
 
     @abstractmethod
     def weights(self) -> Weights: ...
@@ -78,9 +79,18 @@ class Detector(ABC):
         expected = usual.clip_to_normal_range(actual)
         return Explanation(actual, expected, np.square(actual - expected))
 
-    def to_onnx(self, thresholds: Sequence[float], about: Mapping[str, Any]) -> bytes | None:
-        """The detector with a threshold per ID and ``about`` as metadata, or None if it has no such form."""
+    def to_even_scale(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Scores on a scale where those of normal clips lie about evenly around their mean."""
+        return scores
+
+    def from_even_scale(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        return scores
+
+    def to_onnx(
+        self, baseline: Baseline, shifts: NDArray[np.float64], thresholds: Sequence[float], about: Mapping[str, Any]
+    ) -> bytes | None:
+        """The detector with a shift per state, a threshold per ID and ``about`` as metadata, if it has such a form."""
         return None
 
-    def score_clips(self, source: Source, clips: Sequence[Clip], ids: Ids) -> list[Scored]:
-        return list(map(Scored, clips, self.score(source.read(clips), ids.indices(clips)).tolist())) if clips else []
+    def score_clips(self, source: Source, clips: Sequence[Clip], states: States) -> list[Scored]:
+        return list(map(Scored, clips, self.score(source.read(clips), states.indices(clips)).tolist())) if clips else []

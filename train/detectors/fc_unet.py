@@ -1,14 +1,17 @@
 """``fc-unet``: the Fully Connected U-Net as a detector. It takes steady sound as a vector, and strokes as frames."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from featstore import Clip, Store
 from train.detectors import Detector
 from train.detectors.neural import NeuralDetector
+from train.files import Weights
 from train.networks.fc_unet import FcUnet
 from train.neural.reconstruction import TrainingRecipe
+from train.options import Options
 
 _PAPER_FEATURES = {
     **dict.fromkeys(("slider", "valve"), "logmel"),
@@ -29,7 +32,14 @@ def _stroke_height(store: Store, clips: Sequence[Clip]) -> float:
 
 class FcUnetDetector(NeuralDetector):
     network = FcUnet
-    default = TrainingRecipe(True, decibels=True, per_id=True, whitening=0.25, noise=0.5, annealed=True, residual=True)
+    default = TrainingRecipe(
+        True, decibels=True, per_id=True, whitening=0.25, noise=0.5, annealed=True, frame_score="views"
+    )
+
+    @classmethod
+    def saved_recipe(cls, weights: Weights, options: Options) -> TrainingRecipe:
+        recipe = super().saved_recipe(weights, options)
+        return recipe if options.paper or "typical" in weights else replace(recipe, frame_score="profile")
 
     @classmethod
     def choose_feature(cls, store: Store, *, paper: bool) -> tuple[str, str]:

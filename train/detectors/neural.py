@@ -1,7 +1,9 @@
 """Detectors that score a clip by how badly a network reproduces it, and the paper's comparison systems."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -11,7 +13,9 @@ from torch import Tensor
 
 from featstore import Clip, Recipe, Store
 from featstore.internal.devices import resolve_device
-from train.baseline.selection import hold_out, spread_sample
+from train.baseline.baseline import Baseline
+from train.baseline.selection import folds_to_hold_out, hold_out, spread_sample
+from train.baseline.thresholds import Scored
 from train.baseline.usual import UsualLevels
 from train.clips.levels import Values, decibel_factors, in_decibels
 from train.clips.source import Example
@@ -24,11 +28,13 @@ from train.networks.lstm import LstmAutoencoder
 from train.networks.wavenet import WaveNet
 from train.neural import onnx
 from train.neural.devices import on_device, seeded_model, training_on
-from train.neural.fitting import Schedule, fit
-from train.neural.reconstruction import Objective, Reconstruction, Thresholded, TrainingRecipe
+from train.neural.exported import Exported
+from train.neural.fitting import Epoch, Schedule, fit
+from train.neural.reconstruction import Objective, Reconstruction, TrainingRecipe
 from train.neural.stream import Stream, equal_runs
 from train.options import Options
 
+log = logging.getLogger(__name__)
 _PAPER_EPOCHS, _BASELINE_EPOCHS = 10_000, 100
 _SMALL_STEPS = 4000  # the most that a small store gets by default
 _ANNEALED_STEPS, _FEWEST_ANNEALED_EPOCHS = 2000, 10
@@ -45,11 +51,12 @@ class NeuralDetector(Detector):
     default: ClassVar[TrainingRecipe] = TrainingRecipe(standardise=True)
     paper: ClassVar[TrainingRecipe] = TrainingRecipe(row_multiple=16)
 
-    def __init__(self, recipe: Recipe, options: Options, ids: int, bins: int, device: torch.device, seed: int = 0):
-        self.recipe, self._device = recipe, device
-        self.training = self.paper if options.paper else self.default
+    def __init__(
+        self, recipe: Recipe, training: TrainingRecipe, ids: int, bins: int, device: torch.device, seed: int = 0
+    ):
+        self.recipe, self.training, self._device = recipe, training, device
         self.model = seeded_model(
-            lambda: Reconstruction(self.network, self.training, ids, bins, vector=recipe.vector), seed, device
+            lambda: Reconstruction(self.network, training, ids, bins, vector=recipe.vector), seed, device
         ).eval()
 
     @classmethod
@@ -57,42 +64,82 @@ class NeuralDetector(Detector):
         """The published systems are defined on ``logmel``, so no other audio feature replaces it unasked."""
         return super().choose_feature(store, paper=paper) if store.layout == "arrays" else ("logmel", "as published")
 
-    def schedule(self, options: Options, rows: int) -> Schedule:
+    def schedule(self, options: Options, rows: int, networks: int) -> Schedule:
+        """The default number of steps is shared by the ``networks`` that a run fits one after another."""
         stride = self.network.framing.stride  # a batch covers as many frames, whatever the length of a row
         if self.training.annealed:
-            epochs = max(math.ceil(_ANNEALED_STEPS / math.ceil(rows / 256)), _FEWEST_ANNEALED_EPOCHS)
+            epochs = max(math.ceil(_ANNEALED_STEPS / networks / math.ceil(rows / 256)), _FEWEST_ANNEALED_EPOCHS)
             return Schedule(options.epochs or epochs, 256, 3e-3, halve_after=None, patience=None, annealed=True)
-        epochs = max(_SMALL_STEPS // math.ceil(rows * stride / 512), _BASELINE_EPOCHS)
+        epochs = max(_SMALL_STEPS // networks // math.ceil(rows * stride / 512), _BASELINE_EPOCHS)
         return Schedule(options.epochs or (_PAPER_EPOCHS if options.paper else epochs), 512 // stride)
 
     @classmethod
-    def fit(cls, job: Job) -> list[Fit]:
-        source, clips, ids, options, control = job
+    def _train(cls, job: Job, networks: int, part: str = "") -> list[tuple[Self, list[Epoch]]]:
+        """A network per trial, with its losses."""
+        source, clips, states, options, control = job
         recipe, bins, device = source.recipe, source.bins, resolve_device(options.device)
-        fitted, held_out = hold_out(clips, options.seed)
-        sample = spread_sample(fitted, _MEASURED_VECTORS if recipe.vector else _MEASURED_CLIPS)
+        fitted, held_out = hold_out(clips, states, options.seed)
+        sample = spread_sample(fitted, states, _MEASURED_VECTORS if recipe.vector else _MEASURED_CLIPS)
         with training_on(device):
-            trials = [cls(recipe, options, len(ids), bins, device, options.seed + i) for i in range(options.trials)]
+            how = cls.paper if options.paper else cls.default
+            trials = [cls(recipe, how, len(states), bins, device, options.seed + i) for i in range(options.trials)]
             first, scaling = trials[0], trials[0].model.scaling.cpu()
-            if first.training.decibels:
+            if how.decibels:
                 scaling.factors.copy_(torch.from_numpy(decibel_factors(recipe, bins)))
-            if first.training.standardise:
-                scaling.fit(source.read(sample), ids.indices(sample), per_id=first.training.per_id)
+            if how.standardise:
+                scaling.fit(source.read(sample), states.indices(sample), per_id=how.per_id)
             for trial in trials:
                 trial.model.scaling = scaling.to(device)
 
-            def stream(part: Sequence[Clip], share: float) -> Stream:
-                examples = [Example(source, clip, ids.find(clip.id, clip.snr)) for clip in part]
-                prepare = scaling if first.training.standardise else None
+            def stream(own: Sequence[Clip], share: float) -> Stream:
+                examples = [Example(source, *pair) for pair in zip(own, states.indices(own), strict=True)]
+                prepare = scaling if how.standardise else None
                 return Stream(examples, first.model.framing, device, share * options.memory * 2**20, prepare)
 
             training, validation = stream(fitted, _TRAINING_SHARE), stream(held_out, 1 - _TRAINING_SHARE)
-            objectives = [Objective(trial.model.network, first.training.noise) for trial in trials]
-            schedule = first.schedule(options, len(training))
-            histories = fit(objectives, training, validation, schedule, seed=options.seed, control=control)
+            objectives = [Objective(trial.model.network, how.noise) for trial in trials]
+            schedule = first.schedule(options, len(training), networks)
+            histories = fit(objectives, training, validation, schedule, seed=options.seed, control=control, part=part)
             for trial in trials:
-                trial._learn_usual_errors(source.read(sample), ids.indices(sample))
-            return [Fit(t, t.score_clips(source, held_out, ids), h) for t, h in zip(trials, histories, strict=True)]
+                trial._learn_usual_errors(source.read(sample), states.indices(sample))
+            return list(zip(trials, histories, strict=True))
+
+    @classmethod
+    def fit(cls, job: Job) -> list[Fit]:
+        """Where too few clips validate to set the thresholds, further networks each leave out a fold, and score it."""
+        _, clips, states, options, control = job
+        validation = hold_out(clips, states, options.seed)[1]
+        folds = [] if options.paper else folds_to_hold_out(clips, states, validation, options.false_alarm)
+        trials, crossed, parts = cls._train(job, 1 + len(folds)), list[Clip](), []
+        for number, (kept, held_out) in enumerate(folds, 1):
+            if control.should_stop():
+                break
+            log.info("Fitting network %d of %d more, to set the thresholds.", number, len(folds))
+            smaller = job._replace(clips=kept, options=replace(options, trials=1))
+            ((other, _),) = cls._train(smaller, 1 + len(folds), f"-fold{number}")
+            if not control.stopped:
+                crossed += held_out
+                parts.append(other._parts(job, held_out))
+        held_out, fits = crossed or validation, []
+        for trial, history in trials:
+            with torch.no_grad(), on_device(trial._device):
+                own = torch.cat(parts) if parts else trial._parts(job, validation)
+                owners = torch.tensor(states.indices(held_out), device=trial._device)
+                trial.model.learn_typical(own, owners)
+                scores = trial.model.combine(own, owners).nan_to_num(HIGHEST, HIGHEST).tolist()
+            fits.append(Fit(trial, list(map(Scored, held_out, scores)), history))
+        return fits
+
+    def _parts(self, job: Job, clips: Sequence[Clip]) -> Tensor:
+        with torch.no_grad(), on_device(self._device):
+            values, ids = job.source.read(clips), job.states.indices(clips)
+            return self._in_batches(self.model.parts, values, ids, self.model.n_parts)
+
+    def to_even_scale(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.log(np.maximum(scores, 1e-30))
+
+    def from_even_scale(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
+        return np.exp(scores)
 
     def _in_batches(
         self, function: Callable[[Tensor, Tensor], Tensor], values: Iterable[Values], ids: Sequence[int], *shape: int
@@ -128,19 +175,25 @@ class NeuralDetector(Detector):
         return weights_of(self.model)
 
     @classmethod
+    def saved_recipe(cls, weights: Weights, options: Options) -> TrainingRecipe:
+        return cls.paper if options.paper else cls.default
+
+    @classmethod
     def load(cls, weights: Weights, recipe: Recipe, options: Options) -> Self:
         ids, bins = weights["scaling.centres"].shape
         with on_device(device := resolve_device(options.device)):
-            self = cls(recipe, options, ids - 1, bins, device)
+            self = cls(recipe, cls.saved_recipe(weights, options), ids - 1, bins, device)
             load_weights(self.model, weights)
         return self
 
-    def to_onnx(self, thresholds: Sequence[float], about: Mapping[str, Any]) -> bytes:
+    def to_onnx(
+        self, baseline: Baseline, shifts: NDArray[np.float64], thresholds: Sequence[float], about: Mapping[str, Any]
+    ) -> bytes:
         def inputs(clips: int, frames: int) -> dict[str, Tensor]:
             features = self.model.scaling.plausible((clips,) if self.recipe.vector else (clips, frames))
             return {"features": features} | ({"id": torch.arange(clips) % len(thresholds)} if thresholds[1:] else {})
 
-        module = Thresholded(self.model, thresholds)
+        module = Exported(self.model, baseline, shifts, thresholds)
         return onnx.convert(module, inputs, self.model.framing.context, ["score", "anomalous"], about)
 
 
@@ -150,7 +203,7 @@ class AutoencoderDetector(NeuralDetector):
     network = Autoencoder
     paper = TrainingRecipe()
 
-    def schedule(self, options: Options, rows: int) -> Schedule:
+    def schedule(self, options: Options, rows: int, networks: int) -> Schedule:
         return Schedule(options.epochs or _BASELINE_EPOCHS, halve_after=None, patience=None)
 
 

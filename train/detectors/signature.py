@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from featstore import Clip, Recipe
-from train.baseline.selection import blocks_of, folds_of
+from train.baseline.neighbours import SAVED, Neighbours
+from train.baseline.selection import States, blocks_of, folds_of
 from train.baseline.thresholds import Scored
 from train.baseline.usual import UsualLevels
+from train.baseline.views import VIEWS
 from train.clips.levels import Values, band_of, in_decibels
 from train.detectors import HIGHEST, Detector, Explanation, Fit, Job
-from train.detectors.neighbours import SAVED, Neighbours
-from train.detectors.views import VIEWS
 from train.errors import TrainError
 from train.files import Weights
 from train.options import Options
@@ -30,9 +30,9 @@ _CLIPS_AT_ONCE = 1024
 Indices = NDArray[np.intp]
 
 
-def _stratified_sample(clips: Sequence[Clip], size: int, rng: np.random.Generator) -> Indices:
-    """Up to ``size`` positions, taken from each ID and domain in turn, so that a rare one is kept whole."""
-    strata = [(clip.id, clip.snr, clip.domain) for clip in clips]
+def _stratified_sample(clips: Sequence[Clip], states: States, size: int, rng: np.random.Generator) -> Indices:
+    """Up to ``size`` positions, taken from each state and domain in turn, so that a rare one is kept whole."""
+    strata = [(state, clip.domain) for clip, state in zip(clips, states.indices(clips), strict=True)]
     taken: dict[Any, int] = defaultdict(int)
     order, turns = rng.permutation(len(strata)), []
     for position in order:
@@ -61,6 +61,7 @@ def _combine(deviations: NDArray[Any]) -> NDArray[np.float64]:
 class Signature(Detector):
     """All IDs share one bank of normal clips, each centred on its own ID, because they share their background."""
 
+    scorer: ClassVar[type[Neighbours]] = Neighbours
     views: ClassVar[tuple[str, ...]] = tuple(VIEWS)
     # With fewer clips than this, the plain mean shows mostly the background, which cannot yet be modelled.
     mean_from: ClassVar[int] = 100
@@ -89,14 +90,14 @@ class Signature(Detector):
         usable = bank[np.bincount(ids)[ids[bank]] > 1]  # an ID's only clip is its centre, and shows no variation
         if len(usable) < 2:
             usable, centred = bank, view - centres[-1]
-        return centres, Neighbours.fit(centred[usable], blocks[usable], same_unit=self._same_unit)
+        return centres, self.scorer.fit(centred[usable], blocks[usable], same_unit=self._same_unit)
 
     def _fit(self, views: list[Values], clips: Sequence[Clip], job: Job, rng: np.random.Generator) -> list[Scored]:
         """Returns each clip's score by the folds that left it out."""
-        ids, count, blocks = np.array(job.ids.indices(clips)), len(job.ids), blocks_of(clips)
-        folds = folds_of(clips, blocks, _FOLDS)
+        ids, count, blocks = np.array(job.states.indices(clips)), len(job.states), blocks_of(clips, job.states)
+        folds = folds_of(clips, job.states, blocks, _FOLDS)
         banked = np.zeros(len(clips), bool)
-        banked[_stratified_sample(clips, _BANK, rng)] = True
+        banked[_stratified_sample(clips, job.states, _BANK, rng)] = True
 
         def fitted(view: Values, kept: NDArray[np.bool_]) -> tuple[Any, ...]:
             return self._fit_view(view[kept], ids[kept], count, blocks[kept], np.flatnonzero(banked[kept]))
@@ -124,7 +125,8 @@ class Signature(Detector):
     @classmethod
     def fit(cls, job: Job) -> list[Fit]:
         rng, recipe = np.random.default_rng(job.options.seed), job.source.recipe
-        clips = [job.clips[i] for i in _stratified_sample(job.clips, max(_BANK, _FEWEST_READ * len(job.ids)), rng)]
+        read = _stratified_sample(job.clips, job.states, max(_BANK, _FEWEST_READ * len(job.states)), rng)
+        clips = [job.clips[i] for i in read]
         names = [
             name for name in cls.views if name != "mean" or not recipe.feature.bands or len(clips) >= cls.mean_from
         ]

@@ -1,20 +1,17 @@
 """``train.run`` and ``train.evaluate``: from a store to a detector, its metrics and its report."""
 
 import logging
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 from typing import Any, Unpack
 
 from featstore import Store, UsageError
-from featstore.internal.paths import is_url
-from train.baseline import thresholds, usual
-from train.baseline.selection import VALIDATION_SHARE, select
+from train.baseline.lengths import LENGTH_SLACK
+from train.baseline.selection import select
 from train.clips import provenance
 from train.clips.ids import UNKNOWN, Ids
 from train.clips.source import Source, open_finished
 from train.control import Control
-from train.detectors import Job
 from train.errors import TrainError
 from train.experiment.skeleton import Experiment
 from train.files import Location, Weights, write_json
@@ -22,9 +19,10 @@ from train.models import DEFAULT_DETECTOR, detector_class
 from train.options import Keywords, Options
 from train.report import reports
 from train.runs import evaluation, results
+from train.runs.fitting import fit_detector
 from train.runs.folder import METRICS, create
 from train.runs.results import RunResult
-from train.runs.trained import LENGTH_SLACK, Lengths, TrainedDetector
+from train.runs.trained import TrainedDetector
 
 log = logging.getLogger(__name__)
 
@@ -48,38 +46,28 @@ class _Detection(Experiment):
         _warn_about_unknown(self._ids, Ids.of(self._test))
 
     def fit(self, control: Control) -> None:
-        source, store, ids, clips, options = self.source, self.source.store, self._ids, self.training, self.options
-        self._fits = self._kind.fit(Job(source, clips, ids, options, control))
-        self._limits = [thresholds.calibrate(ids, fit.held_out, options.false_alarm) for fit in self._fits]
-        thresholds.warn_about(self._limits[0], options.false_alarm, VALIDATION_SHARE if self._fits[0].history else 1)
-        self._trained = TrainedDetector(
-            *(self.model, options, self._fits[0].detector, store.machine),
-            store=store.location if is_url(store.location) else str(Path(store.location).absolute()),
-            bins=source.bins,
-            audio=replace(store.settings, lowest_sr=min((clip.sr for clip in clips if clip.sr), default=0)),
-            lengths=Lengths.of(clips),
-            ids=ids,
-            thresholds=self._limits[0],
-            usual=usual.measure(source, clips, ids),
-            fitted=frozenset(map(source.fingerprint, clips)),
-            recordings=provenance.stretches(clips),
+        self._trials, self._members = fit_detector(
+            self.model, self._kind, self.source, self.training, self.options, control
         )
 
     def evaluate(self) -> dict[str, Any]:
-        scores = (fit.detector.score_clips(self.source, self._test, self._ids) for fit in self._fits)
         self._evaluations = [
-            evaluation.evaluate(self._ids, limits, scored, intervals=not trial)
-            for trial, (limits, scored) in enumerate(zip(self._limits, scores, strict=True))
+            evaluation.evaluate(
+                self._ids, model.thresholds, list(model.assess_clips(self.source, self._test)), intervals=not trial
+            )
+            for trial, (model, *_) in enumerate(self._trials)
         ]
         figures = evaluation.summarise(self._evaluations)
-        return {"machine": self.source.store.machine, **figures, "epochs": len(self._fits[0].history)}
+        return {"machine": self.source.store.machine, **figures, "epochs": len(self._trials[0].history)}
 
     def report(self, folder: Path, metrics: dict[str, Any]) -> None:
-        results.write(folder, self.source.store.layout, metrics, self._evaluations[0].decisions)
-        reports.write_run_report(folder, self._trained, self.source, metrics, self._evaluations[0], self._fits)
+        model, layout = self._trials[0].model, self.source.store.layout
+        results.write(folder, layout, metrics, self._evaluations[0].decisions)
+        results.write_baseline(folder, layout, model.baseline, self._ids, self._members)
+        reports.write_run_report(folder, model, self.source, metrics, self._evaluations[0], self._trials, self._members)
 
     def saved(self) -> tuple[dict[str, Any], Weights]:
-        return self._trained.saved()
+        return self._trials[0].model.saved()
 
 
 def run(
@@ -93,7 +81,8 @@ def run(
     """Fit a detector on a store's normal training clips, score its test clips, and write the run folder.
 
     The options are those of ``train run``: ``paper``, ``epochs``, ``trials``, ``seed``, ``false_alarm``, ``max_time``,
-    ``resume``, ``memory`` and ``device``. Ctrl-C, like ``max_time``, ends the training and not the run.
+    ``trust``, ``resume``, ``memory`` and ``device``.
+    Ctrl-C, like ``max_time``, ends the training and not the run.
 
     Raises:
         UsageError: An argument is wrong, or the model does not take it.
@@ -102,6 +91,7 @@ def run(
     chosen, (opened,) = Options.checked(options, [model], detector_class(model).options), open_finished(store)
     experiment = _Detection(opened, model, feature, chosen)
     plan = {"false_alarm": chosen.false_alarm, "data": provenance.digest(experiment.source.recipe, experiment.training)}
+    plan |= {"trust": list(chosen.trust)} if chosen.trust else {}
     return RunResult.read(experiment.run(out, f"{opened.machine}-{model}", plan))
 
 
@@ -135,12 +125,12 @@ def evaluate(
     if not model.lengths.shortest / LENGTH_SLACK <= length <= model.lengths.longest * LENGTH_SLACK:
         log.warning("These clips last %.3g s, but the thresholds were set on %.3g s.", length, model.lengths.usual)
     _warn_about_unknown(model.ids, Ids.of(unseen))
-    scored = model.detector.score_clips(source, unseen, model.ids)
+    scored = list(model.assess_clips(source, unseen))
     evaluated = evaluation.evaluate(model.ids, model.thresholds, scored, intervals=True)
     metrics = {"model": model.name, "feature": source.feature, "machine": opened.machine}
     metrics |= evaluation.summarise([evaluated])
     folder = create(out, f"{opened.machine}-{model.name}-eval")
     write_json(folder / METRICS, metrics)
     results.write(folder, opened.layout, metrics, evaluated.decisions)
-    reports.write_run_report(folder, model, source, metrics, evaluated, [])
+    reports.write_run_report(folder, model, source, metrics, evaluated, [], [])
     return RunResult.read(folder)

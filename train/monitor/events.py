@@ -2,34 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import count
-from typing import NamedTuple
 
+from train.baseline.persistence import GAP, Rule
 from train.monitor.verdicts import Verdict
-
-_GAP = 1  # normal windows that an event may bridge
-_TOLERATED = 0.2  # false events per hour, by default
-
-
-class Rule(NamedTuple):
-    alarms: int  # that make an event
-    false_events_per_hour: float  # if a healthy machine's windows are independent
-
-    def __str__(self) -> str:
-        return (
-            f"an event is {self.alarms} alarm(s) with at most one normal window between each; "
-            f"expect {self.false_events_per_hour:.2g} false events per hour"
-        )
-
-
-def rule_for(false_alarm: float, window_seconds: float, alarms: int | None = None) -> Rule:
-    """By default the fewest alarms that keep false events rare."""
-    lull = (1 - false_alarm) ** (_GAP + 1)  # the chance of enough normal windows to end an event
-
-    def rule(needed: int) -> Rule:
-        return Rule(needed, 3600 / window_seconds * lull * false_alarm * (1 - lull) ** (needed - 1))
-
-    return rule(alarms) if alarms else next(r for r in map(rule, count(2)) if r.false_events_per_hour <= _TOLERATED)
 
 
 class Persistence:
@@ -42,10 +17,10 @@ class Persistence:
     def mark(self, verdict: Verdict, needed: int) -> Verdict:
         if not verdict.window:
             self._last = None
-        if verdict.window is None or not verdict.anomalous:
+        if verdict.window is None or not verdict.alarm:
             return verdict
         last, self._last = self._last, verdict
-        if last is None or last.path != verdict.path or verdict.window - (last.window or 0) > _GAP + 1:
+        if last is None or last.path != verdict.path or verdict.window - (last.window or 0) > GAP + 1:
             self._start, self._alarms = verdict.start, 0
         self._alarms += 1
         return replace(verdict, event_start=self._start) if self._alarms >= needed else verdict
@@ -74,7 +49,7 @@ class Scores:
 def events_in(verdicts: Iterable[Verdict]) -> list[Event]:
     events: list[Event] = []
     alarms: list[Verdict] = []  # since the last one that was part of an event
-    for verdict in (verdict for verdict in verdicts if verdict.anomalous):
+    for verdict in (verdict for verdict in verdicts if verdict.alarm):
         alarms.append(verdict)
         if (start := verdict.event_start) is not None:
             members = [alarm for alarm in alarms if alarm.path == verdict.path and alarm.start >= start]

@@ -14,13 +14,15 @@ from numpy.typing import NDArray
 import featstore
 from featstore import ClipFeatures, Extractor, UsageError
 from featstore.internal.paths import is_url
+from train.baseline.lengths import LENGTH_SLACK
+from train.baseline.persistence import Rule, rule_for
 from train.clips.ids import UNKNOWN
 from train.clips.source import UNFINISHED, Source
 from train.detectors import Explanation
 from train.files import Location, listed
 from train.monitor import events
 from train.monitor.verdicts import Verdict
-from train.runs.trained import LENGTH_SLACK, TrainedDetector
+from train.runs.trained import Assessment, TrainedDetector
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 64
@@ -40,7 +42,9 @@ class Monitor:
         self.model = model
         self._choices = " or ".join(map(shlex.quote, self.ids))
         self._rules = {
-            name: events.rule_for(rate or model.options.false_alarm, model.lengths.usual or 1, persist)
+            name: rule_for(
+                rate or model.options.false_alarm, model.correlations.get(name, 0), model.lengths.usual or 1, persist
+            )
             for name, (_, rate) in model.thresholds.items()
         }
 
@@ -55,7 +59,7 @@ class Monitor:
         settings = replace(model.audio, window=model.lengths.usual)
         return Extractor([model.recipe], settings, whole=whole, device=model.options.device)
 
-    def rule(self, id: str | None) -> events.Rule | None:
+    def rule(self, id: str | None) -> Rule | None:
         """What makes an event for an ID, and how many false ones to expect."""
         return self._rules.get(id or "")
 
@@ -93,22 +97,24 @@ class Monitor:
         problem = f"lasts {length:.2g} s, but the training clips lasted {shortest:.3g} s or more"
         return replace(verdict, status="too-short", problem=problem) if factor * length < shortest else None
 
+    def _assessed(self, verdict: Verdict, assessment: Assessment, index: int) -> Verdict:
+        score = None if assessment.status == "off" else assessment.score
+        verdict = replace(verdict, status=assessment.status, score=score, problem=assessment.remark)
+        if verdict.status != "anomalous":
+            return verdict
+        verdict = replace(verdict, where=self.model.where(self.explain(verdict), index, verdict.start, verdict.end))
+        # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
+        return self._too_short(verdict, LENGTH_SLACK) or verdict
+
     def _judge(self, identified: Iterable[_Identified], at_once: int) -> Iterator[Verdict]:
-        detector, persistence, clips, fitted = self.model.detector, events.Persistence(), iter(identified), 0
+        persistence, clips, fitted = events.Persistence(), iter(identified), 0
         while batch := list(islice(clips, at_once)):
             fitted += sum(clip.content in self.model.fitted for clip, *_ in batch)
             verdicts = [self._unscored(*clip) for clip in batch]
             judged = [(i, v.value) for i, v in enumerate(verdicts) if v.value is not None and v.status == "anomalous"]
-            scores = detector.score((value for _, value in judged), [batch[i][2] for i, _ in judged]) if judged else ()
-            for (i, _), score in zip(judged, map(float, scores), strict=True):
-                verdict = replace(verdicts[i], score=score)
-                if verdict.threshold is not None and score <= verdict.threshold:
-                    verdicts[i] = replace(verdict, status="normal")
-                else:
-                    where = self.model.where(self.explain(verdict), batch[i][2], verdict.start, verdict.end)
-                    verdict = replace(verdict, where=where)
-                    # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
-                    verdicts[i] = self._too_short(verdict, LENGTH_SLACK) or verdict
+            assessments = self.model.assess([value for _, value in judged], [batch[i][2] for i, _ in judged])
+            for (i, _), assessment in zip(judged, assessments, strict=True):
+                verdicts[i] = self._assessed(verdicts[i], assessment, batch[i][2])
             for verdict in verdicts:
                 rule = self.rule(verdict.id)
                 yield persistence.mark(verdict, rule.alarms) if rule else verdict

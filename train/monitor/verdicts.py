@@ -6,7 +6,7 @@ from typing import Any, Literal
 from train.clips.levels import Values
 from train.detectors.regions import Region
 
-Status = Literal["normal", "anomalous", "silent", "too-short", "unknown-id", "unreadable"]
+Status = Literal["normal", "anomalous", "off", "recorder-changed", "silent", "too-short", "unknown-id", "unreadable"]
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Verdict:
     status: Status
     score: float | None = None
     threshold: float | None = None
-    problem: str | None = None  # why the clip could not be judged
+    problem: str | None = None  # why the clip could not be judged, or what the recorder has changed
     where: list[Region] = field(default_factory=list)  # for an anomalous clip
     event_start: float | None = None  # set on an alarm once enough of them have made an event
     value: Values | None = field(default=None, repr=False, compare=False)  # the clip's feature
@@ -28,6 +28,11 @@ class Verdict:
     def anomalous(self) -> bool:
         """True for all but a clip that was judged, and found normal."""
         return self.status != "normal"
+
+    @property
+    def alarm(self) -> bool:
+        """Whether someone should look: at the machine, or at the recording."""
+        return self.status not in ("normal", "off")
 
     @property
     def remark(self) -> str:

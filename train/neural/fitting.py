@@ -153,7 +153,7 @@ def fit(
 ) -> list[list[Epoch]]:
     """Train ``models`` in place, from the folder's checkpoint if it has one. Returns each one's losses.
 
-    ``part`` names one of several fits in a run. Each keeps its last checkpoint, so that a resumed run skips it.
+    ``part`` names one of several fits in a run. Each fit keeps its last checkpoint, so that a resumed run skips it.
     """
     fitting = _Fitting(models, training, validation, schedule, seed)
     total, saved, stopped = schedule.epochs * fitting.steps, time.monotonic(), False
@@ -180,7 +180,7 @@ def fit(
                     break
             fitting.end_epoch()
             control.log_losses(part, _log_rows(fitting.history, epoch), "a")
-        if part and not stopped:
+        if not stopped:
             control.save_checkpoint(part, fitting.checkpoint(generator))
         fitting.finish(best=stopped or schedule.patience is not None)
     by_trial = torch.stack(fitting.history, 1).tolist()

@@ -1,7 +1,7 @@
 """A network with its scaling and scoring: from a clip's stored values to its score, in torch alone."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -17,11 +17,11 @@ class TrainingRecipe:
 
     standardise: bool = False
     decibels: bool = False  # of powers and magnitudes, such as the mel part of ``mixed``
-    per_id: bool = False  # centre each ID on its own mean
+    per_id: bool = False  # centre each state on its own mean
     whitening: float = 0  # of the input, as a power of its eigenvalues: 0.5 is complete
     noise: float = 0  # added to the input in training, so that the network cannot pass it through
     annealed: bool = False
-    residual: bool = False  # score frames by how their errors differ from the ID's usual ones, bin by bin
+    frame_score: Literal["error", "views", "profile"] = "error"  # see Reconstruction.parts
     row_multiple: int = 1
 
 
@@ -37,9 +37,20 @@ class Objective(nn.Module):
         return nn.functional.mse_loss(self.network(noisy), rows[:, self.network.target])
 
 
+def _centre(means: Tensor, values: Tensor, ids: Tensor) -> Tensor:
+    """Write each state's mean of ``values`` into ``means``, and return the values less their state's."""
+    means[:] = values.mean(0)
+    for id_ in ids.unique():
+        if (ids == id_).sum() > 1:
+            means[id_] = values[ids == id_].mean(0)
+    return values - means[ids]
+
+
 class Reconstruction(nn.Module):
-    usual: Tensor  # each ID's mean profile, then that of all
+    usual: Tensor  # each state's mean profile, then that of all
     spread: Tensor
+    typical: Tensor  # of held-out clips' parts: the mean per state, then that of all
+    typical_spread: Tensor
     pooling: Tensor  # from bins to coarse bands
 
     def __init__(self, kind: type[Network], recipe: TrainingRecipe, ids: int, bins: int, *, vector: bool):
@@ -47,10 +58,18 @@ class Reconstruction(nn.Module):
         self.framing = kind.framing._replace(multiple=recipe.row_multiple, **{"context": 1} if vector else {})
         self.network = kind(self.framing.context, bins)
         self.scaling = Scaling(ids, bins, decibels=recipe.decibels, whitening=recipe.whitening)
-        self._by_profile = recipe.residual and not vector
+        self._kind = "error" if vector else recipe.frame_score
         self.register_buffer("pooling", torch.tensor(band_pooling(bins)), persistent=False)
-        self.register_buffer("usual", torch.zeros(ids + 1, sum(self.pooling.shape)))
-        self.register_buffer("spread", torch.ones(sum(self.pooling.shape)))
+        self._sizes = [*self.pooling.shape, *[bins] * (self._kind == "views")]
+        self.register_buffer("usual", torch.zeros(ids + 1, sum(self._sizes)))
+        self.register_buffer("spread", torch.ones(sum(self._sizes)))
+        if self._kind == "views":
+            self.register_buffer("typical", torch.zeros(ids + 1, 2))
+            self.register_buffer("typical_spread", torch.ones(2))
+
+    @property
+    def n_parts(self) -> int:
+        return 2 if self._kind == "views" else 1
 
     def residual(self, clips: Tensor, ids: Tensor) -> Tensor:
         """From (clips, frames, bins) to the errors of all predicted frames, (clips, predictions, bins)."""
@@ -58,17 +77,21 @@ class Reconstruction(nn.Module):
         return (rows[:, self.network.target] - self.network(rows)).reshape(clips.shape[0], -1, clips.shape[2])
 
     def profile(self, residual: Tensor) -> Tensor:
-        """The logarithm of each bin's mean squared error, then of each band's sharpest peak: (clips, bins + bands)."""
+        """Per clip: the log of each bin's mean squared error, each band's peaks and, for views, each bin's bias."""
         bands = residual @ self.pooling
-        peaks = (bands - bands.mean(1, keepdim=True)).square().amax(1)
-        return (torch.cat([residual.square().mean(1), peaks], 1) + 1e-6).log()
+        swings, errors = bands - bands.mean(1, keepdim=True), (residual.square().mean(1) + 1e-6).log()
+        if self._kind != "views":
+            return torch.cat([errors, (swings.square().amax(1) + 1e-6).log()], 1)
+        return torch.cat([errors, swings.relu().pow(4).mean(1).pow(0.25), residual.mean(1)], 1)
 
     def learn_usual(self, profiles: Tensor, ids: Tensor) -> None:
-        self.usual[:] = profiles.mean(0)
-        for id_ in ids.unique():
-            self.usual[id_] = profiles[ids == id_].mean(0)
-        variances = (profiles - self.usual[ids]).square().mean(0).split(list(self.pooling.shape))
-        self.spread[:] = torch.cat([0.25 * part + 0.75 * part.mean() for part in variances]).sqrt().clamp(min=1e-2)
+        variances = _centre(self.usual, profiles, ids).square().mean(0).split(self._sizes)
+        self.spread[:] = torch.cat([0.25 * part + 0.75 * part.mean() for part in variances]).sqrt().clamp(min=1e-3)
+
+    def learn_typical(self, parts: Tensor, ids: Tensor) -> None:
+        """From held-out clips, because a network has learnt its own clips' biases."""
+        if self._kind == "views":
+            self.typical_spread[:] = _centre(self.typical, parts, ids).square().mean(0).sqrt().clamp(min=0.2)
 
     def explain(self, clip: Tensor, id_: int) -> tuple[Tensor, Tensor]:
         """The levels that the network expected for a clip (frames, bins), and the error in each cell."""
@@ -80,27 +103,24 @@ class Reconstruction(nn.Module):
         typical = self.usual[id_, : clip.shape[1]].exp()
         return self.scaling.levels(clip) - self.scaling.undo(residual), residual.square() / (typical + typical.median())
 
-    def forward(self, clips: Tensor, ids: Tensor) -> Tensor:
-        """Each clip's score. ``clips`` is (clips, frames, bins), or (clips, values)."""
+    def parts(self, clips: Tensor, ids: Tensor) -> Tensor:
+        """What each clip's score is made of: (clips, parts). ``clips`` is (clips, frames, bins), or (clips, values).
+
+        ``error`` is the mean squared error. ``views`` are how far the peaks and the biases lie from the usual ones:
+        faults in strokes show in the first, and steady faults in the second. ``profile`` is the FC U-Net of format 1.
+        """
         residual = self.residual(clips if clips.ndim == 3 else clips[:, None], ids)
-        if self._by_profile:
-            squares = ((self.profile(residual) - self.usual[ids]) / self.spread).square()
-            steady, sharp = squares.split(list(self.pooling.shape), 1)
-            return (steady.mean(1) * sharp.mean(1)).sqrt()
-        return residual.square().mean((1, 2))
+        if self._kind == "error":
+            return residual.square().mean((1, 2))[:, None]
+        squares = ((self.profile(residual) - self.usual[ids]) / self.spread).square()
+        means = torch.stack([part.mean(1) for part in squares.split(self._sizes, 1)], 1)
+        return (means[:, 1:] + 1e-6).log() if self._kind == "views" else (means[:, :1] * means[:, 1:]).sqrt()
 
+    def combine(self, parts: Tensor, ids: Tensor) -> Tensor:
+        """Views count by their soft maximum, in standard deviations. A typical clip then scores 1."""
+        if self._kind != "views":
+            return parts[:, 0]
+        return ((parts - self.typical[ids]) / self.typical_spread / 2).exp().mean(1)
 
-class Thresholded(nn.Module):
-    """From features to scores and alarms: what is exported."""
-
-    thresholds: Tensor
-
-    def __init__(self, scorer: Reconstruction, thresholds: Sequence[float]):
-        super().__init__()
-        self.scorer = scorer
-        self.register_buffer("thresholds", torch.tensor(thresholds))
-
-    def forward(self, features: Tensor, id: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        ids = features.new_zeros(features.shape[0], dtype=torch.long) if id is None else id
-        scores = self.scorer(features, ids)
-        return scores, ~(scores <= self.thresholds[ids])  # NaN is an alarm
+    def forward(self, clips: Tensor, ids: Tensor) -> Tensor:
+        return self.combine(self.parts(clips, ids), ids)

@@ -8,14 +8,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from train.baseline.learning import Member
 from train.clips.source import Source
-from train.detectors import Fit
 from train.monitor.events import Scores, clock
 from train.monitor.monitoring import Monitor
 from train.monitor.verdicts import Verdict
 from train.report import charts
 from train.report.pictures import clip_picture
 from train.runs.evaluation import Decision, Evaluation, Metrics
+from train.runs.fitting import Trial
 from train.runs.folder import REPORT
 from train.runs.results import clip_name, percent
 from train.runs.trained import TrainedDetector
@@ -47,7 +48,13 @@ def _examples(model: TrainedDetector, source: Source, decisions: Sequence[Decisi
 
 
 def write_run_report(
-    folder: Path, model: TrainedDetector, source: Source, metrics: Metrics, evaluation: Evaluation, fits: Sequence[Fit]
+    folder: Path,
+    model: TrainedDetector,
+    source: Source,
+    metrics: Metrics,
+    evaluation: Evaluation,
+    fits: Sequence[Trial],
+    members: Sequence[Member],
 ) -> None:
     held_out = defaultdict(list)
     for clip, score in fits[0].held_out if fits else ():

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featstore import Clip
-from train.baseline.thresholds import Scored, Threshold
+from train.baseline.thresholds import Threshold
 from train.clips.ids import UNKNOWN, Ids
 from train.runs.metrics import Floats, auc_and_pauc, bootstrap
 
@@ -32,6 +32,7 @@ class IdResult:
     auc_interval: list[float] | None = None  # 95%, by bootstrap
     pauc_interval: list[float] | None = None
     domain_auc: dict[str, float] = field(default_factory=dict)  # a domain's normals against all anomalies
+    off: int = 0  # test clips in which the machine stood still
 
     @property
     def precision(self) -> float | None:
@@ -71,22 +72,25 @@ def _result(name: str, limit: Threshold | None, labelled: Sequence[Decision]) ->
     return result
 
 
-def evaluate(ids: Ids, thresholds: Mapping[str, Threshold], test: Sequence[Scored], *, intervals: bool) -> Evaluation:
-    """Without test clips, the results hold the thresholds alone."""
-    tested = Ids.of(clip for clip, _ in test) if test else ids
+def evaluate(
+    ids: Ids, thresholds: Mapping[str, Threshold], test: Sequence[tuple[Clip, float, str]], *, intervals: bool
+) -> Evaluation:
+    """``test`` gives each clip's score and status. Without test clips, the results hold the thresholds alone."""
+    tested = Ids.of(clip for clip, *_ in test) if test else ids
     found = [ids.find(*key) for key in tested.keys]
     limits = [None if index == UNKNOWN else thresholds[ids.names[index]] for index in found]
     decisions: dict[str, list[Decision]] = {name: [] for name in tested.names}
-    for clip, score in test:
-        index = tested.find(clip.id, clip.snr)
-        limit = limits[index]
-        # An unknown ID or a dead microphone is never reported as normal.
-        decisions[tested.names[index]].append(Decision(clip, score, not limit or score > limit.score or clip.silent))
+    off = {clip for clip, _, status in test if status == "off" and not clip.silent}
+    for clip, score, status in test:
+        # A dead microphone is never reported as normal. A stopped machine is no alarm, and counts in no figure.
+        alarm = clip.silent or status not in ("normal", "off")
+        decisions[tested.names[tested.find(clip.id, clip.snr)]].append(Decision(clip, score, alarm))
 
     results, resamples, rng = [], [], np.random.default_rng(0)
     for (name, decided), limit in zip(decisions.items(), limits, strict=True):
-        labelled = [decision for decision in decided if decision.clip.label]
+        labelled = [decision for decision in decided if decision.clip.label and decision.clip not in off]
         results.append(result := _result(name, limit, labelled))
+        result.off = sum(decision.clip in off for decision in decided)
         if intervals and result.auc is not None:
             faults, scores, groups = zip(*((c.label == "anomaly", s, c.group) for c, s, _ in labelled), strict=True)
             resamples.append(bootstrap(faults, scores, groups, rng))

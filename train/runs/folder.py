@@ -13,18 +13,19 @@ from filelock import FileLock, Timeout
 from safetensors.numpy import load_file
 
 from featstore.internal.devices import check_device_name
-from featstore.internal.paths import check_local
+from featstore.internal.paths import check_local, make_folder
 from train.control import CHECKPOINT, LOSSES
 from train.errors import TrainError
 from train.files import Location, Weights, checksum, read_json, reporting_damage, write_json, write_weights
 from train.models import CLASSIFIERS, DETECTORS
 
 log = logging.getLogger(__name__)
-FORMAT_VERSION = 2  # 1 has no checksum
+FORMAT_VERSION = 2  # 1 has no checksum and no baseline
 PLAN, SETTINGS, WEIGHTS = "plan.json", "settings.json", "weights.safetensors"
 METRICS, REPORT, ONNX = "metrics.json", "report.html", "model.onnx"
+BASELINE = "baseline.csv"
 _LOCK = ".lock"
-_TABLES = ("result.csv", "predictions.csv", "comparison.*", "anomaly_score_*", "decision_result_*")
+_TABLES = (BASELINE, "result.csv", "predictions.csv", "comparison.*", "anomaly_score_*", "decision_result_*")
 _OURS = (PLAN, SETTINGS, METRICS, REPORT, WEIGHTS, CHECKPOINT.format("*"), LOSSES.format("*"), *_TABLES)
 
 
@@ -40,7 +41,7 @@ def create(out: Location | None, name: str) -> Path:
     if out is not None:
         check_local(out, "A run folder")
         _check_free(folder := Path(out))
-        folder.mkdir(parents=True, exist_ok=True)
+        make_folder(folder)
         return folder
     stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
     for attempt in count(1):

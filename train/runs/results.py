@@ -7,9 +7,12 @@ from typing import Any, Self
 
 from featstore import Clip
 from featstore.internal import console
+from train.baseline.baseline import Baseline
+from train.baseline.learning import REASONS, Member
+from train.clips.ids import Ids
 from train.files import read_json, reporting_damage, write_csv
 from train.runs.evaluation import Decision, IdResult, Metrics, mean_over_trials
-from train.runs.folder import METRICS
+from train.runs.folder import BASELINE, METRICS
 
 
 @dataclass(frozen=True)
@@ -84,3 +87,13 @@ def write(folder: Path, layout: str, metrics: Metrics, decisions: Mapping[str, S
             write_csv(folder / f"anomaly_score_{name}", [(clip_name(d.clip, layout), d.score) for d in decided])
             write_csv(folder / f"decision_result_{name}", [(clip_name(d.clip, layout), int(d.alarm)) for d in decided])
     write_csv(folder / "result.csv", result_rows(metrics))
+
+
+def write_baseline(folder: Path, layout: str, baseline: Baseline, ids: Ids, members: Sequence[Member]) -> None:
+    """What became of each training clip, in order of time."""
+    rows: list[list[Any]] = [["name", "id", "score", "state", "used", "reason"]]
+    for clip, role, state, misfit, _ in members:
+        name = baseline.name(state) if state is not None else "off" if role == "off" else ""
+        id_ = ids.names[ids.find(clip.id, clip.snr)]
+        rows.append([clip_name(clip, layout), id_, round(misfit, 3), name, int(role == "learnt"), REASONS[role]])
+    write_csv(folder / BASELINE, rows)

@@ -5,6 +5,7 @@ What is left is whitened. Each step is regularised by the number of vectors, so 
 from their mean, and with thousands it follows the shape of the data.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -24,22 +25,22 @@ _TINY = 1e-6
 SAVED = ("metric", "bank", "whitener", "strangeness", "inverse", "reach")  # the fields' names in a run's weights
 
 
-def _whitener(covariance: NDArray[Any], floor: float, power: float) -> Values:
+def whitener(covariance: NDArray[Any], floor: float, power: float) -> Values:
     values, vectors = np.linalg.eigh(covariance.astype(np.float64))
     return (vectors / (values.clip(min=0) + floor * values.mean() + _TINY) ** power).astype(np.float32)
 
 
-def _rebuild(
-    points: Values, bank: Values, count: int, blocks: NDArray[np.intp] | None = None
+def rebuild(
+    points: Values, bank: Values, count: int, hide: Callable[[slice, Values], None] | None = None
 ) -> tuple[NDArray[np.intp], Values]:
-    """Each point's neighbours, nearest first, and their weights. With ``blocks``, the points are the bank itself."""
+    """Each point's neighbours, nearest first, and their weights. ``hide`` may set distances to infinity."""
     halves = np.square(bank).sum(1) / 2
     nearest, weights = np.empty((len(points), count), np.intp), np.empty((len(points), count), np.float32)
     for start in range(0, len(points), _BLOCK):
         rows = slice(start, start + _BLOCK)
         far = halves - points[rows] @ bank.T
-        if blocks is not None:
-            far[blocks[rows, None] == blocks] = np.inf
+        if hide:
+            hide(rows, far)
         near = np.argpartition(far, count - 1)[:, :count]
         nearest[rows] = near = np.take_along_axis(near, np.take_along_axis(far, near, 1).argsort(1), 1)
         offsets = bank[near]
@@ -52,9 +53,24 @@ def _rebuild(
     return nearest, weights
 
 
-def _mixed(bank: Values, nearest: NDArray[np.intp], weights: Values) -> Values:
+def mixed(bank: Values, nearest: NDArray[np.intp], weights: Values) -> Values:
     parts = (slice(start, start + _BLOCK) for start in range(0, len(nearest), _BLOCK))
     return np.concatenate([(weights[rows, None] @ bank[nearest[rows]])[:, 0] for rows in parts])
+
+
+def _axes(vectors: Values, same_unit: bool) -> tuple[Values, Values]:
+    """A basis (values, fewer values) for centred vectors, and each value's scale as a column."""
+    width, variance = vectors.shape[1], np.square(vectors, dtype=np.float64).mean(0)
+    variance = 0.25 * variance + 0.75 * variance.mean() if same_unit else variance  # pooled over the bins
+    scale = np.sqrt(np.where(variance > 0, variance, variance.mean() or 1)).astype(np.float32)[:, None]
+    if width <= _WIDEST:
+        return np.eye(width, dtype=np.float32), scale
+    return np.linalg.qr(np.random.default_rng(0).standard_normal((width, _WIDEST), np.float32))[0], scale
+
+
+def standardised(vectors: Values, *, same_unit: bool) -> Values:
+    basis, scale = _axes(vectors, same_unit)
+    return vectors @ (basis / scale)
 
 
 class Neighbours(NamedTuple):
@@ -68,26 +84,22 @@ class Neighbours(NamedTuple):
     @classmethod
     def fit(cls, vectors: Values, blocks: NDArray[np.intp], *, same_unit: bool) -> "Neighbours":
         """From centred vectors. Those of one block never rebuild each other."""
-        n, width = vectors.shape
-        variance = np.square(vectors, dtype=np.float64).mean(0)
-        variance = 0.25 * variance + 0.75 * variance.mean() if same_unit else variance  # pooled over the bins
-        scale = np.sqrt(np.where(variance > 0, variance, variance.mean() or 1)).astype(np.float32)[:, None]
-        if width > _WIDEST:
-            basis = np.linalg.qr(np.random.default_rng(0).standard_normal((width, _WIDEST), np.float32))[0]
-        else:
-            basis = np.eye(width, dtype=np.float32)
+        n, (basis, scale) = len(vectors), _axes(vectors, same_unit)
         scaled = vectors @ (basis / scale)
-        rotation = _whitener(scaled.T @ scaled / n, 1e-3, _METRIC_WHITENING)
+        rotation = whitener(scaled.T @ scaled / n, 1e-3, _METRIC_WHITENING)
         back, bank = rotation.T / np.square(rotation).sum(0)[:, None], scaled @ rotation
+
+        def hide_own_block(rows: slice, distances: Values) -> None:
+            distances[blocks[rows, None] == blocks] = np.inf
 
         largest = int(np.bincount(blocks).max())
         blocks, largest = (np.arange(n), 1) if largest == n else (blocks, largest)
         count = min(_NEIGHBOURS, n - largest)
-        residual = scaled - _mixed(scaled, *_rebuild(bank, bank, count, blocks))
-        whitener = _whitener(residual.T @ residual / n, _SHRINKAGE + residual.shape[1] / n, 0.5)
-        distances = np.square(residual @ whitener).sum(1)
+        residual = scaled - mixed(scaled, *rebuild(bank, bank, count, hide_own_block))
+        whitening = whitener(residual.T @ residual / n, _SHRINKAGE + residual.shape[1] / n, 0.5)
+        distances = np.square(residual @ whitening).sum(1)
         own = np.log(distances / np.maximum(1 - distances / n, 1e-3) + _TINY)  # leave-one-out, by Sherman-Morrison
-        return cls(basis / scale @ rotation, bank, back @ whitener, own, back @ (basis * scale).T, np.array([count]))
+        return cls(basis / scale @ rotation, bank, back @ whitening, own, back @ (basis * scale).T, np.array([count]))
 
     def score(self, vectors: Values) -> tuple[Values, Values]:
         """Each vector's score, and what its neighbours cannot account for, in the vectors' own units.
@@ -95,8 +107,8 @@ class Neighbours(NamedTuple):
         The score is the logarithm of the squared distance, less what is usual nearby: a sparse region is no anomaly.
         """
         points = (vectors @ self.metric).clip(-1e12, 1e12)  # their squares must not overflow
-        nearest, weights = _rebuild(points, self.bank, self.n_neighbours[0])
-        residual = points - _mixed(self.bank, nearest, weights)
+        nearest, weights = rebuild(points, self.bank, self.n_neighbours[0])
+        residual = points - mixed(self.bank, nearest, weights)
         usual, n = self.bank_scores.mean(), len(self.bank)
         nearby = np.mean([self.bank_scores[nearest[:, :size]].mean(1) for size in _LOCAL_SIZES], 0)
         distances = np.square(residual @ self.whitener).sum(1)

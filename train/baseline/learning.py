@@ -1,0 +1,131 @@
+"""From the clips that a user calls healthy to a baseline, and to the part that each clip plays in it."""
+
+import logging
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featstore import Clip
+from train.baseline import screening, states
+from train.baseline.baseline import Baseline
+from train.baseline.lengths import odd_lengths
+from train.baseline.recorder import GAIN_TOLERANCE_DB, Spectrum, gain_between
+from train.baseline.views import VIEWS
+from train.clips.ids import Ids
+from train.clips.levels import Values, in_decibels
+from train.clips.source import Source
+
+log = logging.getLogger(__name__)
+_OUTLIER = 5.0  # robust standard deviations
+_UNUSUAL, _MOST_UNUSUAL, _UNUSUAL_FROM = 2.0, 0.08, 50  # the same; the share of a state; and its fewest clips
+_STATES_APART_DB = 2.0
+_DEVIATIONS, _EXAMPLE_FRAMES = 256, 400
+Role = Literal["learnt", "unusual", "outlier", "off", "odd-length"]
+REASONS: dict[Role, str] = {
+    "learnt": "",
+    "unusual": "among the least typical, so it only helps to set the threshold",
+    "outlier": "sounds unlike the rest",
+    "off": "the machine stands still",
+    "odd-length": "far shorter or longer than the rest",
+}
+
+
+class Member(NamedTuple):
+    """A training clip, and what became of it."""
+
+    clip: Clip
+    role: Role = "learnt"
+    state: int | None = None  # None if the machine stands still, or the clip is of an odd length
+    misfit: float = 0.0  # robust standard deviations from the rest of its state
+    gain: float = 0.0
+
+
+def _views(source: Source, clips: Sequence[Clip]) -> list[Values]:
+    """Each clip's mean levels and, of frames, its loudest levels, in which a fault in strokes shows."""
+    names = ["mean"] if source.recipe.vector else ["mean", "loudest"]
+    views = np.empty((len(names), len(clips), source.bins), np.float32)
+    for row, value in enumerate(source.read(clips)):
+        levels = in_decibels(value, source.recipe)
+        views[:, row] = [VIEWS[name](levels) for name in names]
+    return list(views)
+
+
+def _centres(means: Values, spectrum: Spectrum | None, scale: Values) -> Values:
+    """Of one machine's states. A change of level alone makes no state."""
+    if spectrum:
+        bands = means[:, spectrum.bins]
+        points = bands - gain_between(bands - np.median(bands, 0))[:, None]
+    else:
+        points = (means - np.median(means, 0)) / scale
+    labels = states.nearest(points, states.centres_of_states(points, _STATES_APART_DB if spectrum else 0))
+    return np.stack([np.median(means[labels == label], 0) for label in np.unique(labels)])
+
+
+def _roles(misfit: Values, in_state: NDArray[np.intp], trusted: NDArray[np.bool_]) -> list[Role]:
+    """A hidden fault often looks no stranger than a noisy hour. So the worst few are not learnt, healthy or not."""
+    limits = np.full(len(misfit), _OUTLIER)
+    for state in np.flatnonzero(np.bincount(in_state) >= _UNUSUAL_FROM):
+        limits[in_state == state] = max(_UNUSUAL, np.quantile(misfit[in_state == state], 1 - _MOST_UNUSUAL))
+    scores = zip(np.where(trusted, 0, misfit), limits, strict=True)
+    return ["outlier" if score > _OUTLIER else "unusual" if score > limit else "learnt" for score, limit in scores]
+
+
+def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member], means: Values) -> None:
+    """Fill in what ``Baseline.prepare`` needs to undo a recorder. ``means`` are the members', without their gains."""
+    assert baseline.spectrum and baseline.gains is not None
+    learnt = np.array([i for i, member in enumerate(members) if member.role == "learnt"])
+    in_state = np.array([members[i].state for i in learnt])
+    deviations, examples = means[learnt] - baseline.centres[in_state], []
+    for state in range(len(baseline.owners)):
+        gains = [m.gain for m in members if m.state == state and m.role != "outlier"]
+        baseline.gains[state] = np.quantile(gains, [0.01, 0.99]) + GAIN_TOLERANCE_DB * np.array([-1, 1])
+        typical = members[learnt[in_state == state][abs(deviations[in_state == state]).sum(1).argmin()]].clip
+        examples.append(in_decibels(next(source.read([typical])), source.recipe))
+    frames = min(_EXAMPLE_FRAMES, *map(len, examples))
+    baseline.examples = np.stack([example[:frames] for example in examples])
+    baseline.deviations = deviations[:: -(-len(deviations) // _DEVIATIONS)]
+
+
+def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str]) -> tuple[Baseline, list[Member]]:
+    """Clips of DCASE's target domain, and those whose paths match a pattern of ``trust``, are always learnt."""
+    spectrum, views, owner = (
+        Spectrum.of(source.recipe, source.bins),
+        _views(source, clips),
+        np.array(ids.indices(clips)),
+    )
+    means = views[0]
+    trusted = np.array([c.domain == "target" or any(fnmatchcase(c.path, p) for p in trust) for c in clips])
+    odd, off = np.zeros(len(clips), bool), np.zeros(len(clips), bool)
+    off_levels = np.full(len(ids), np.nan, np.float32)
+    spread = np.median(abs(means - np.median(means, 0)), 0)
+    scale, centres = np.where(spread > 0, spread, spread.mean() or 1), []
+    for id_ in range(len(ids)):
+        own = np.flatnonzero(owner == id_)
+        odd[own] = odd_lengths([clips[i] for i in own.tolist()]) & ~trusted[own]
+        own = own[~odd[own]]
+        if spectrum:
+            off[own] = states.stopped(means[own, spectrum.bins]) & ~trusted[own]
+            levels = [states.Loudness.of(bands).level for bands in means[own[off[own]], spectrum.bins]]
+            off_levels[id_] = np.quantile(levels, 0.9) if levels else np.nan
+        centres.append(_centres(means[own[~off[own]]], spectrum, scale))
+    owners = np.repeat(np.arange(len(ids)), list(map(len, centres)))
+    gains = np.zeros((len(owners), 2), np.float32) if spectrum else None
+    baseline = Baseline(source.recipe, owners, np.vstack(centres), scale, gains, off_levels if spectrum else None)
+
+    running = np.flatnonzero(~odd & ~off)
+    in_state, gain = map(np.array, zip(*(baseline.place(means[i], owner[i]) for i in running), strict=True))
+    used, in_state = np.unique(in_state, return_inverse=True)
+    baseline.owners, baseline.centres = owners[used], baseline.centres[used]
+    views = [view[running] - (np.outer(gain, spectrum.response) if spectrum else 0) for view in views]
+    same_unit = source.recipe.feature.bands is not None and not source.recipe.vector
+    misfit = screening.misfit([view.astype(np.float32) for view in views], in_state, same_unit=same_unit)
+    members = [Member(clip, "odd-length" if odd[i] else "off") for i, clip in enumerate(clips)]
+    for row, (i, role) in enumerate(zip(running.tolist(), _roles(misfit, in_state, trusted[running]), strict=True)):
+        members[i] = Member(clips[i], role, int(in_state[row]), float(misfit[row]), float(gain[row]))
+    if spectrum and gains is not None:
+        baseline.gains = gains[used]
+        _model_recorder(baseline, source, [members[i] for i in running], views[0].astype(np.float32))
+    return baseline, members

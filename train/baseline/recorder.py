@@ -1,0 +1,103 @@
+"""What a recorder does to a clip's levels: its gain, and the bands that another rate or a codec takes away.
+
+Spectra are a clip's mean levels in dB, one per band.
+"""
+
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from featstore import Recipe
+from train.clips.levels import Values, decibel_factors
+
+GAIN_TOLERANCE_DB = 3.0
+_ALTERED_DB = 3  # a band that is this much quieter than usual may be on a filter's slope
+_EDGE, _EDGE_DROP_DB, _DROP_DB = 0.8, 10, 25  # a drop that starts above this share of the highest band may be smaller
+_ORDINARY_HZ, _ORDINARY_SHARES = 10_000, (0.45, 0.75)  # an ordinary codec keeps this much, within these shares
+_EMPTY_DB = 70  # below the loudest band, the training audio had itself been filtered
+_MASKED_DB = 30  # below the loudest band, codecs spend no bits
+_NEW_SOUND_DB = 6  # above its usual level, a masked band holds more than a codec's noise
+_REFERENCE_BANDS = 8
+
+
+def gain_between(differences: Any) -> Any:
+    """The typical value along the last axis, which a fault in some bands hardly moves. It takes tensors too."""
+    gain = differences.mean(-1)
+    for _ in range(10):  # Huber's estimate, by reweighting
+        weights = 1 / abs(differences - gain[..., None]).clip(min=1)
+        gain = (weights * differences).sum(-1) / weights.sum(-1)
+    return gain
+
+
+class Spectrum(NamedTuple):
+    """Where a feature has levels that follow the recorder's gain."""
+
+    bins: slice
+    edges: NDArray[np.float64]
+    factors: Values  # per bin: 10 for a power, 20 for a magnitude, else 0
+    response: Values  # per bin, the change of its level for each dB of gain
+
+    @classmethod
+    def of(cls, recipe: Recipe, width: int) -> Self | None:
+        if not (bands := recipe.feature.bands) or not bands.in_decibels:
+            return None
+        response = np.zeros(width, np.float32)
+        response[bands.bins] = 1
+        for bin_, change in recipe.feature.level_bins.items():
+            response[bin_] = change
+        return cls(bands.bins, bands.edges, decibel_factors(recipe, width), response)
+
+    def rates(self) -> tuple[Values, Values]:
+        """A gain of g dB multiplies each bin by exp(g * the first), and adds g * the second."""
+        linear = self.factors > 0
+        growth = np.where(linear, np.log(10) / np.maximum(self.factors, 1), 0)
+        return growth.astype(np.float32), np.where(linear, 0, self.response).astype(np.float32)
+
+    def amplified(self, value: Values, decibels: float) -> Values:
+        growth, shift = self.rates()
+        return (value * np.exp(np.float32(decibels) * growth) if growth.any() else value) + np.float32(decibels) * shift
+
+    def from_decibels(self, levels: Values) -> Values:
+        linear = self.factors > 0
+        return np.where(linear, 10 ** np.where(linear, levels / np.maximum(self.factors, 1), 0), levels)
+
+    def kept_bands(self, spectrum: Values, usual: Values) -> int:
+        """How many bands, from the lowest, the recorder has passed as the training audio's did.
+
+        A filter leaves a drop that runs to the highest band and is deep, which a change in the machine does not.
+        """
+        change = spectrum - usual
+        change -= np.median(change[: -(-len(change) // 4)])
+        change = np.where(usual < usual.max() - _EMPTY_DB, -abs(change), change)
+        kept = int(np.flatnonzero(change > -_ALTERED_DB).max(initial=0)) + 1
+        needed = _EDGE_DROP_DB if self.edges[kept] >= _EDGE * self.edges[-1] else _DROP_DB
+        return kept if change[kept:].min(initial=0) <= -needed else len(change)
+
+    def is_ordinary(self, kept: int) -> bool:
+        """Whether another usual rate, or a usual codec, keeps no more bands."""
+        return bool(self.edges[kept] >= np.clip(_ORDINARY_HZ, *(share * self.edges[-1] for share in _ORDINARY_SHARES)))
+
+    def restored(self, levels: Values, kept: int, centre: Values, deviations: Values, example: Values) -> Values:
+        """``levels`` (frames, bins) with the lost bands filled in from the rest, as healthy clips would have them.
+
+        ``centre`` is the mean levels of the clip's state, ``deviations`` those of healthy clips from their states, and
+        ``example`` a healthy clip.
+        """
+        usual, band = centre[self.bins], np.arange(len(centre))[self.bins]
+        known = band[:kept][usual[:kept] >= usual[:kept].max() - _MASKED_DB]
+        lost = np.setdiff1d(np.arange(len(centre)), known)
+        # Their means, by ridge regression on the bands that are left.
+        bank = deviations[:, known].astype(np.float64)
+        gram = bank @ bank.T
+        gram[np.diag_indices_from(gram)] += 0.02 * np.trace(gram) / len(gram) + 1e-6
+        means = centre[lost] + np.linalg.solve(gram, bank @ (levels.mean(0) - centre)[known]) @ deviations[:, lost]
+        # Their course in time is the example's, but for what it shares with the highest bands that are left.
+        reference, texture = known[-_REFERENCE_BANDS:], example[np.arange(len(levels)) % len(example)]
+        texture = texture - texture.mean(0)
+        old, new = texture[:, reference].mean(1), levels[:, reference].mean(1)
+        shared = (old @ texture[:, lost] / (old @ old + 1e-6)).clip(0, 1)
+        filled = levels.copy()
+        filled[:, lost] = means + texture[:, lost] + np.outer(new - new.mean() - old, shared)
+        new_sound = np.isin(np.arange(len(centre)), band[:kept]) & (levels > np.maximum(centre + _NEW_SOUND_DB, filled))
+        return np.where(new_sound, levels, filled)

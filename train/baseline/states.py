@@ -1,0 +1,96 @@
+"""Finding a machine's operating states in the mean spectra of its clips: stopped, and each speed or load."""
+
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from train.clips.levels import Values
+
+_QUIET_DB, _VERY_QUIET_DB = 10, 18  # below the running machine, in total power
+_SMOOTH = 0.6  # of the running machine's roughness
+_RUNNING_SHARE = 0.15  # the least of a baseline in which the machine is taken to run
+_FEWEST_CLIPS, _LEAST_SHARE = 5, 0.05  # in a state; a smaller cluster may as well be a fault
+_MOST_STATES, _MOST_CLUSTERED = 12, 2000
+_APART_ON_LINE, _APART_IN_ALL = 5.0, 1.5  # between two states: standard deviations along their axis, and radii
+
+
+class Loudness(NamedTuple):
+    """What tells a running machine from a stopped one."""
+
+    level: float  # total power, in dB
+    roughness: float  # how far the bands stand out from their neighbours, in dB
+
+    @classmethod
+    def of(cls, spectrum: Values) -> Self:
+        step = max(len(spectrum) // 32, 1)
+        bumps = spectrum[step:-step] - (spectrum[: -2 * step] + spectrum[2 * step :]) / 2
+        level = np.logaddexp.reduce(spectrum.astype(np.float64) * (np.log(10) / 10)) * (10 / np.log(10))
+        return cls(float(level), float(np.sqrt(np.square(bumps).sum() / max(len(bumps), 1))))
+
+    def is_stopped_beside(self, running: "Loudness") -> bool:
+        """A slow machine is quieter too, but it still has its tones and resonances, which a room lacks."""
+        drop = running.level - self.level
+        return drop >= _VERY_QUIET_DB or (drop >= _QUIET_DB and self.roughness < _SMOOTH * running.roughness)
+
+
+def stopped(spectra: Values) -> NDArray[np.bool_]:
+    """Which of one machine's clips (clips, bands), in dB, were recorded while it stood still."""
+    each = [Loudness.of(spectrum) for spectrum in spectra]
+    loudest = sorted(each)[-max(round(2 * _RUNNING_SHARE * len(each)), 3) :]
+    running = Loudness(*np.median(loudest, 0))
+    return np.array([clip.is_stopped_beside(running) for clip in each])
+
+
+def nearest(points: Values, centres: Values) -> NDArray[np.intp]:
+    return (np.square(centres).sum(1) / 2 - points @ centres.T).argmin(1)
+
+
+def _pieces(points: Values, count: int) -> list[Values]:
+    """k-means, started from cuts along the widest axis so that it is repeatable."""
+    pieces = [points]
+    while len(pieces) < count:
+        widest = max(range(len(pieces)), key=lambda i: pieces[i].var(0).sum() * len(pieces[i]))
+        centred = pieces[widest] - pieces[widest].mean(0)
+        axis = centred[np.square(centred).sum(1).argmax()]
+        for _ in range(5):  # the power method
+            axis = centred.T @ (centred @ axis)
+            axis /= np.linalg.norm(axis) or 1
+        if (side := centred @ axis > 0).all() or not side.any():
+            break
+        pieces[widest : widest + 1] = pieces[widest][side], pieces[widest][~side]
+    for _ in range(10):
+        labels = nearest(points, np.stack([piece.mean(0) for piece in pieces]))
+        pieces = [points[labels == label] for label in np.unique(labels)]
+    return pieces
+
+
+def _separation(a: Values, b: Values) -> float:
+    """Above 1, there is empty space between the two clusters."""
+    centres = np.median(a, 0), np.median(b, 0)
+    distance = float(np.linalg.norm(centres[0] - centres[1])) or 1e-30
+    offsets = [points - centre for points, centre in zip((a, b), centres, strict=True)]
+    along = np.mean([np.quantile(abs(each @ (centres[0] - centres[1])), 0.68) for each in offsets]) / distance
+    radius = np.mean([np.median(np.linalg.norm(each, axis=1)) for each in offsets])
+    return distance / max(float(_APART_ON_LINE * along), float(_APART_IN_ALL * radius), 1e-30)
+
+
+def centres_of_states(points: Values, least_distance: float) -> Values:
+    """The centre of each cluster that stands well apart from the others, the largest first.
+
+    The points are cut into many pieces, and pieces that touch are joined again. ``least_distance`` is a root mean
+    square over the columns.
+    """
+    points = points[:: -(-len(points) // _MOST_CLUSTERED)]
+    fewest = max(_FEWEST_CLIPS, _LEAST_SHARE * len(points))
+    pieces = _pieces(points, min(_MOST_STATES, len(points) // _FEWEST_CLIPS))
+    pieces = [piece for piece in pieces if len(piece) > 2] or [points]
+    owners = list(range(len(pieces)))
+    for (i, a), (j, b) in combinations(enumerate(pieces), 2):
+        close = np.sqrt(np.square(a.mean(0) - b.mean(0)).mean()) < least_distance
+        if owners[i] != owners[j] and (close or _separation(a, b) < 1):
+            owners = [owners[i] if owner == owners[j] else owner for owner in owners]
+    joined = [np.vstack([p for p, own in zip(pieces, owners, strict=True) if own == o]) for o in sorted(set(owners))]
+    states = sorted((cluster for cluster in joined if len(cluster) >= fewest), key=len, reverse=True)
+    return np.stack([np.median(cluster, 0) for cluster in states or [points]])
