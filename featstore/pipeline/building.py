@@ -16,10 +16,10 @@ from featstore.features.feature import Channel
 from featstore.internal.devices import resolve_device
 from featstore.internal.paths import check_local, is_url
 from featstore.pipeline.execution import Execution, Executor, extract_here
+from featstore.pipeline.inventory import settle
 from featstore.pipeline.plan import make_plan
 from featstore.pipeline.request import Request
 from featstore.pipeline.results import StoreResult
-from featstore.pipeline.survey import Survey
 from featstore.store import upkeep
 from featstore.store.places import place_at
 from featstore.store.table import Table
@@ -55,7 +55,7 @@ def _build_store(
 ) -> StoreResult:
     path, table = writer.path, writer.table
     damaged = upkeep.find_damage(writer, remember=not request.dry_run)
-    plan = make_plan(path, table, damaged, dataset, recordings, request, Survey())
+    plan = make_plan(path, table, damaged, dataset, recordings, request)
     if damaged:
         log.warning("%s has %d damaged chunk(s) to repair, such as %s.", path, len(table.damaged), table.damaged[0])
     if plan.previous:
@@ -66,8 +66,7 @@ def _build_store(
     if not request.dry_run:
         return Execution(plan, writer).run(executor)
     result = StoreResult.planned(path, plan)
-    if plan.expected:
-        result.apply(plan, table.clips, plan.expected)
+    result.apply(plan, table.clips, plan.expected or settle(plan.listed, plan.set_aside, plan.known))
     return result
 
 
@@ -115,6 +114,11 @@ def build(
         levels = sorted({r.snr for members in found.machines.values() for r in members if r.snr is not None})
         raise FeatstoreError(
             f"Nothing in {found.root} is at --snr {snr}. Its folders name these SNRs: {levels or 'none'}."
+        )
+    if prune and not any(r.files[0].stamp for members in machines.values() for r in members):
+        raise FeatstoreError(
+            f"None of the files in {found.root} can be found, so --prune would delete every clip. "
+            "Check their paths, and that their drive is mounted."
         )
     if _names_store(out) and len(machines) > 1:
         raise UsageError(

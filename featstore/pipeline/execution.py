@@ -1,6 +1,7 @@
 """Carrying out a plan: storing what an executor computes, and committing as it goes."""
 
 import logging
+import math
 import time
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
@@ -50,17 +51,21 @@ Executor = Callable[[Job, Sequence[Recording]], Generator[Extracted, None, None]
 
 def extract_here(job: Job, recordings: Sequence[Recording]) -> Generator[Extracted, None, None]:
     pipeline = ClipPipeline(job.arrays.values(), job.settings.channel, job.device, job.frontend, job.stored)
-    with closing(read_clips(pipeline, recordings, job.settings.window)) as clips:
+    with closing(read_clips(recordings, job.settings.window, pipeline)) as clips:
         yield from (Extracted(recording, clip, {}) for recording, clip in clips)
 
 
 class Execution:
+    """One run of a plan on one store."""
+
     def __init__(self, plan: Plan, writer: Writer):
         self._plan, self._writer, self._table = plan, writer, writer.table
         self._result = StoreResult.planned(writer.path, plan)
-        self._found = dict(plan.known)
+        self._found = dict(plan.known)  # the clips of the recordings that are known to their end
         self._windows: list[ClipFeatures] = []  # of the recording that is being read
+        self._cached_windows = 0
         self._arrays: dict[str, Recipe] = {}
+        self._due = math.inf  # the time of the next checkpoint, once there is something to commit
         self._intact = {name: set(keys) for name, keys in plan.intact.items()}
         self._copies = {name: {key[1]: key for key in keys} for name, keys in plan.intact.items()}  # by content
 
@@ -71,7 +76,7 @@ class Execution:
         table.roots = [*(root for root in table.roots if root != plan.dataset.root), plan.dataset.root]
         if plan.read:
             self._extract(executor)
-        settled = plan.settle(self._found)
+        settled = inventory.settle(plan.listed, plan.set_aside, self._found)
         if plan.previous and settled.archived and not plan.request.prune:
             raise cannot_recompute(self._writer.path, plan.previous, settled.archived)
         self._finish(self._result.apply(plan, listed, settled))
@@ -89,30 +94,28 @@ class Execution:
             self._arrays[table.array_of(recipe) or writer.add_column(recipe, staged=staged)] = recipe
 
     def _extract(self, executor: Executor) -> None:
+        """Store each clip as it arrives, and commit now and then."""
         plan, result = self._plan, self._result
         stored = {name: frozenset(copies) for name, copies in self._copies.items()}
         job = Job(self._arrays, stored, plan.settings, plan.request.device, plan.request.frontend)
-        done, due = 0, None
+        done = 0
         with (
             console.progress(log, PurePath(result.path).name, len(plan.read)) as show,
             closing(executor(job, plan.read)) as clips,
         ):
             for recording, clip, extents in clips:
-                if clip.problem:
-                    result.skip(str(recording.files[0]), clip.problem)
-                    self._found.pop(name_of(recording), None)
-                else:
+                is_new = not clip.problem and any(clip.content not in contents for contents in stored.values())
+                result.extracted += is_new
+                if not clip.problem:
                     self._store(recording, clip, extents)
-                    is_new = any(clip.content not in contents for contents in stored.values())
-                    result.extracted += is_new
-                    result.cached += not is_new
-                    due = due or self._begin()
-                    if clip.last or time.monotonic() > due:
-                        self._note(recording)
-                    if time.monotonic() > due:
-                        due = self._checkpoint()
-                done += clip.last
-                self._windows = [] if clip.last else self._windows
+                    self._cached_windows += not is_new
+                if clip.last:
+                    self._end_recording(recording, clip.problem)
+                    done += 1
+                if self._due == math.inf and (is_new or (clip.last and not clip.problem)):
+                    self._mark_unfinished()
+                if time.monotonic() > self._due:
+                    self._checkpoint(recording)
                 show(done + (0 if clip.last else clip.progress), f"{result.extracted:,} clips extracted")
 
     def _store(self, recording: Recording, clip: ClipFeatures, extents: Mapping[str, Extent]) -> None:
@@ -130,27 +133,36 @@ class Execution:
             self._copies[recipe.name][clip.content] = key
         self._windows.append(clip._replace(values={}))
 
-    def _note(self, recording: Recording) -> None:
-        """Enter the windows that are stored so far. Only a whole recording gets its stamp."""
-        if self._windows[-1].last or name_of(recording) not in self._plan.known:
-            stamp = stamp_of(recording, self._plan.settings) if self._windows[-1].last else None
+    def _end_recording(self, recording: Recording, problem: str | None) -> None:
+        """A recording that fails part way gives no clips at all."""
+        if problem:
+            self._result.skip(str(recording.files[0]), problem)
+            self._found.pop(name_of(recording), None)
+        else:
+            stamp = stamp_of(recording, self._plan.settings)
             self._found[name_of(recording)] = describe(recording, self._windows, stamp, self._plan.settings)
+            self._result.cached += self._cached_windows
+        self._windows, self._cached_windows = [], 0
 
-    def _begin(self) -> float:
-        """Mark the store as unfinished. Returns when the first checkpoint is due."""
+    def _mark_unfinished(self) -> None:
         self._table.unfinished = True
         if self._table.clips:  # a new store is created with the mark
             self._writer.commit()
-        return time.monotonic() + _COMMIT_SECONDS
+        self._due = time.monotonic() + _COMMIT_SECONDS
 
-    def _checkpoint(self) -> float:
-        """Commit what is done, and keep every clip that has not turned up yet. Returns when the next one is due."""
+    def _checkpoint(self, recording: Recording) -> None:
+        """Commit what is done, including the windows so far of the ``recording`` that is being read."""
         self._writer.flush()
         started, plan, table = time.monotonic(), self._plan, self._table
-        present = [clip for clips in self._found.values() for clip in clips]
-        table.clips = arranged(present + inventory.lost(plan.listed, self._found), table.layout)
+        clips, _, set_aside = inventory.settle(plan.listed, plan.set_aside, self._found, final=False)
+        if self._windows:
+            held = {clip.content for clip in clips + set_aside}
+            windows = [c for c in describe(recording, self._windows, None, plan.settings) if c.content not in held]
+            # A recording's old clips stay in the list until its last new one is in. Till then the new ones wait aside.
+            (set_aside if name_of(recording) in map(name_of, clips) else clips).extend(windows)
+        table.clips, table.set_aside = arranged(clips, table.layout), set_aside
         self._writer.commit()
-        return started + max(_COMMIT_SECONDS, (time.monotonic() - started) / _COMMIT_SHARE)
+        self._due = started + max(_COMMIT_SECONDS, (time.monotonic() - started) / _COMMIT_SHARE)
 
     def _finish(self, settled: inventory.Inventory) -> None:
         plan, table = self._plan, self._table

@@ -21,7 +21,7 @@ _GROUP_SECONDS = 60  # windows of a long recording are grouped in blocks of time
 
 
 class Inventory(NamedTuple):
-    present: list[Clip]  # their audio was found, or this build did not look for it
+    present: list[Clip]  # their audio was found, or has not been looked for
     archived: list[Clip]
     set_aside: list[Clip]
 
@@ -103,28 +103,50 @@ def lost(before: Iterable[Clip], found: Mapping[Name, Sequence[Clip]]) -> list[C
     return result
 
 
-def _outgrown(before: Iterable[Clip], found: Mapping[Name, Sequence[Clip]]) -> set[str]:
-    """The contents of the last windows of recordings that have grown since. They say nothing about missing audio."""
-    return {
-        old[-1].content
-        for name, old in by_name(clip for clip in before if clip.window is not None).items()
-        if (new := found.get(name)) and new[0].content == old[0].content and new[-1].end > old[-1].end
-    }
+def _same_file(old: Clip, new: Clip) -> bool:
+    """Whether both were read from the same bytes, under any settings. Of a file per channel, the first decides."""
+    return bool(old.stamp and new.stamp and re.split("[+/]", old.stamp)[0] == re.split("[+/]", new.stamp)[0])
 
 
-def settle(listed: Sequence[Clip], set_aside: Sequence[Clip], found: Mapping[Name, Sequence[Clip]]) -> Inventory:
-    """Decide about the lost clips, once all the audio has been read. Earlier decisions stand until it returns."""
-    gone = lost(listed, found)
-    outgrown = _outgrown(listed, found) if gone else set()
-    newly = {clip for clip in gone if not clip.archived and clip.content not in outgrown}
-    many, units = len(newly) > _FEW * len(listed), {name[:2] for name in found}
-    # A whole ID or SNR counts as many, however small it is.
-    stays = {clip for clip in gone if clip.archived or (clip in newly and (many or (clip.id, clip.snr) not in units))}
-    return Inventory(
-        [clip for clips in found.values() for clip in clips],
-        [clip._replace(archived=True) for clip in gone if clip in stays],
-        lost(set_aside, found) + [clip for clip in gone if clip not in stays],
-    )
+def _superseded(before: Iterable[Clip], found: Mapping[Name, Sequence[Clip]]) -> set[str]:
+    """The contents of clips whose audio is still in their recording, so that newer clips replace any that differ.
+
+    Either it is the same file, which may decode differently than it did, or it has grown beyond its last window.
+    """
+    contents = set()
+    for name, old in by_name(before).items():
+        if not (new := found.get(name)):
+            continue
+        if _same_file(old[0], new[0]):
+            contents |= {clip.content for clip in old}
+        elif new[0].content == old[0].content and new[-1].end > old[-1].end:
+            contents.add(old[-1].content)
+    return contents
+
+
+def settle(
+    listed: Sequence[Clip], set_aside: Sequence[Clip], found: Mapping[Name, Sequence[Clip]], *, final: bool = True
+) -> Inventory:
+    """Decide about the lost clips. Earlier decisions stand until the audio returns.
+
+    Unless ``final``, some recordings are still to be read, so clips that have not turned up yet count as present.
+    """
+    present, gone = [clip for clips in found.values() for clip in clips], lost(listed, found)
+    unwanted = _superseded(listed, found) if gone else set()
+    if final:  # a killed build listed these windows of a recording that has never been read to its end
+        unwanted |= {clip.content for clip in listed if not (clip.stamp or clip.source or clip.archived)}
+    superseded = [clip for clip in gone if clip.content in unwanted]
+    gone, set_aside = [clip for clip in gone if clip.content not in unwanted], lost(set_aside, found) + superseded
+    if not final:
+        return Inventory(present + gone, [], set_aside)
+    many = sum(not clip.archived for clip in gone) > _FEW * (len(listed) - len(superseded))
+    archived, units = [], {name[:2] for name in found}
+    for clip in gone:
+        if clip.archived or many or (clip.id, clip.snr) not in units:  # a whole ID or SNR counts as many
+            archived.append(clip._replace(archived=True))
+        else:
+            set_aside.append(clip)
+    return Inventory(present, archived, set_aside)
 
 
 def arranged(clips: Iterable[Clip], layout: str) -> list[Clip]:

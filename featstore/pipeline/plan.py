@@ -1,17 +1,16 @@
 """From a store's table, the recordings and a request to the plan of a build. Planning changes nothing."""
 
 import re
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from featstore.datasets import Dataset
 from featstore.datasets.recording import Recording
 from featstore.errors import FeatstoreError, StoreError
 from featstore.features.recipes import Recipe
-from featstore.pipeline import inventory
+from featstore.pipeline import inventory, survey
 from featstore.pipeline.inventory import Inventory, Name, by_name, describe, name_of, stamp_of
 from featstore.pipeline.request import Request
-from featstore.pipeline.survey import Survey
 from featstore.store import arrays
 from featstore.store.table import Clip, Settings, Table, ValueKey
 
@@ -24,19 +23,13 @@ class Plan:
     recipes: list[Recipe]
     previous: list[str]  # if the settings change, the options that would keep them
     intact: dict[str, frozenset[ValueKey]]  # by feature, the values that need no computing
-    listed: list[Clip]  # the store's clips before the build
+    listed: list[Clip]  # the store's clips before the build, less any that are known to be superseded
     set_aside: list[Clip]
     known: dict[Name, list[Clip]]  # the clips of unchanged recordings, and of those outside --snr
     read: list[Recording]
     cached: int  # clips of the recordings that are not read
     files: dict[str, int]  # how many recordings are new, changed, incomplete and unchanged
     expected: Inventory | None = None  # only if the audio was read in advance
-
-    def settle(self, found: Mapping[Name, Sequence[Clip]]) -> Inventory:
-        """The store's clips once the recordings have been read. What was expected to be set aside is."""
-        set_aside = self.expected.set_aside if self.expected else self.set_aside
-        leaving = {clip.content for clip in set_aside}
-        return inventory.settle([clip for clip in self.listed if clip.content not in leaving], set_aside, found)
 
 
 def cannot_recompute(path: str, previous: Sequence[str], clips: Sequence[Clip]) -> FeatstoreError:
@@ -47,7 +40,7 @@ def cannot_recompute(path: str, previous: Sequence[str], clips: Sequence[Clip]) 
     )
 
 
-def _check_root(path: str, table: Table, dataset: Dataset, changed: Sequence[Recording], survey: Survey) -> None:
+def _check_root(path: str, table: Table, dataset: Dataset, changed: Sequence[Recording]) -> None:
     """Under a new root or layout, the recordings must be the same audio, or new IDs or SNRs of the same data set."""
     if dataset.root in table.roots and dataset.layout == table.layout:
         return
@@ -92,20 +85,47 @@ def _intact(table: Table, recipe: Recipe, damaged: Container[tuple[str, ValueKey
     )
 
 
-def _same_file(recording: Recording, clips: Sequence[Clip] | None, settings: Settings) -> bool:
+def _is_unchanged(recording: Recording, clips: Sequence[Clip] | None, settings: Settings) -> bool:
     """Whether these are all the recording's clips, cut under ``settings``. Format 1 did not note their source."""
     return bool(clips and clips[0].source and clips[0].stamp == stamp_of(recording, settings))
 
 
-def _with_forecast(plan: Plan, stored: Mapping[Name, list[Clip]], before: Settings, survey: Survey) -> Plan:
+def _compare(
+    table: Table, recordings: Sequence[Recording], settings: Settings
+) -> tuple[dict[Name, list[Clip]], list[Recording], list[Recording]]:
+    """The store's clips by recording; the recordings that are unchanged; and those that are new or changed."""
+    stored, set_aside = by_name(table.clips), by_name(table.set_aside)
+    unchanged: list[Recording] = []
+    changed: list[Recording] = []
+    for recording in recordings:
+        inventory.group_of(recording, settings)  # a pattern that does not fit stops the build before it starts
+        clips = stored.get(name := name_of(recording))
+        if recording.files[0].stamp is None and clips:  # the file is gone, but a manifest still describes it
+            described = describe(recording, clips, clips[0].stamp, settings)
+            stored[name] = [clip._replace(archived=clips[0].archived) for clip in described]
+        elif recording.files[0].stamp or name not in set_aside:
+            (unchanged if _is_unchanged(recording, clips, settings) else changed).append(recording)
+    return stored, unchanged, changed
+
+
+def _with_forecast(plan: Plan, before: Settings) -> Plan:
     """Read the changed recordings in advance, cut as the store cut them, to know which clips will be lost."""
-    same = {name_of(r) for r in plan.read if _same_file(r, stored.get(name_of(r)), before)}
-    found = survey.clips([r for r in plan.read if name_of(r) not in same], before.window)
+    stored = by_name(plan.listed)
+    found = {
+        name: [clip._replace(archived=False) for clip in stored[name]]
+        for recording in plan.read
+        if _is_unchanged(recording, stored.get(name := name_of(recording)), before)
+    }
+    found |= survey.clips_of([recording for recording in plan.read if name_of(recording) not in found], before.window)
     # Clips that will be cut anew are then known by their source.
     sources = {clip.content: clip.source for clips in found.values() for clip in clips}
     listed = [clip._replace(source=sources.get(clip.content, clip.source)) for clip in plan.listed]
-    expected = inventory.settle(listed, plan.set_aside, plan.known | {name: stored[name] for name in same} | found)
-    return replace(plan, listed=listed, expected=expected)
+    # Superseded clips can be recognised only while the old and the new are cut alike.
+    set_aside = inventory.settle(listed, plan.set_aside, plan.known | found, final=False).set_aside
+    leaving = {clip.content for clip in set_aside}
+    listed = [clip for clip in listed if clip.content not in leaving]
+    expected = inventory.settle(listed, set_aside, plan.known | found)
+    return replace(plan, listed=listed, set_aside=set_aside, expected=expected)
 
 
 def make_plan(
@@ -115,7 +135,6 @@ def make_plan(
     dataset: Dataset,
     recordings: Sequence[Recording],
     request: Request,
-    survey: Survey,
 ) -> Plan:
     """The plan for the store at ``path``, whose ``damaged`` values are given by array and key.
 
@@ -124,37 +143,30 @@ def make_plan(
     """
     if table.layout == arrays.LAYOUT:
         raise StoreError(f"{path} was made by from_arrays. Choose another --out.")
-    settings, stored, aside = request.settings(table.settings), by_name(table.clips), by_name(table.set_aside)
-    unchanged: list[Recording] = []
-    changed: list[Recording] = []
-    for recording in recordings:
-        inventory.group_of(recording, settings)  # a pattern that does not fit stops the build before it starts
-        clips = stored.get(name := name_of(recording))
-        if recording.files[0].stamp is None and clips:  # the file is gone, but a manifest still describes it
-            described = describe(recording, clips, clips[0].stamp, settings)
-            stored[name] = [clip._replace(archived=clips[0].archived) for clip in described]
-        elif recording.files[0].stamp or name not in aside:
-            (unchanged if _same_file(recording, clips, settings) else changed).append(recording)
-
+    settings = request.settings(table.settings)
+    stored, unchanged, changed = _compare(table, recordings, settings)
     if table.clips and not request.prune:
         _check_depth(path, table, dataset)
         if not unchanged:
-            _check_root(path, table, dataset, changed, survey)
+            _check_root(path, table, dataset, changed)
     if isinstance(request.channel, int):
         survey.check_channel(changed, request.channel)
+
     example = f"With --sr, {table.machine}"
     if not settings.resample:
         rate, example = survey.common_rate(changed, settings.sr if unchanged else None)
         # Without one readable file any rate will do: each is about to be skipped and named.
         settings = replace(settings, sr=rate or settings.sr or 48_000)
     recipes = request.recipes(table, settings, example)
-    intact = {recipe.name: _intact(table, recipe, damaged) for recipe in recipes}
+    previous = _previous_options(table, settings, recipes)
+    other_snrs = {name: clips for name, clips in stored.items() if request.snr not in (None, name[1])}
+    if previous and other_snrs:
+        raise cannot_recompute(path, previous, [clip for clips in other_snrs.values() for clip in clips])
 
-    known = {name_of(r): describe(r, stored[name_of(r)], stamp_of(r, settings), settings) for r in unchanged}
+    intact = {recipe.name: _intact(table, recipe, damaged) for recipe in recipes}
     complete = frozenset.intersection(*intact.values())
+    known = {name_of(r): describe(r, stored[name_of(r)], stamp_of(r, settings), settings) for r in unchanged}
     incomplete = [r for r in unchanged if not complete.issuperset([(c.id, c.content) for c in known[name_of(r)]])]
-    cached = sum(map(len, known.values())) - sum(len(known[name_of(r)]) for r in incomplete)
-    elsewhere = {name: clips for name, clips in stored.items() if request.snr not in (None, name[1])}
     new = sum(name_of(recording) not in stored for recording in changed)
     files = {"new": new, "changed": len(changed) - new, "incomplete": len(incomplete)}
     plan = Plan(
@@ -162,19 +174,17 @@ def make_plan(
         request=request,
         settings=settings,
         recipes=recipes,
-        previous=_previous_options(table, settings, recipes),
+        previous=previous,
         intact=intact,
         listed=[clip for clips in stored.values() for clip in clips],
         set_aside=table.set_aside,
-        known=known | elsewhere,
+        known=known | other_snrs,
         read=sorted(incomplete + changed, key=lambda recording: recording.id),  # each array is written in one go
-        cached=cached,
+        cached=sum(map(len, known.values())) - sum(len(known[name_of(r)]) for r in incomplete),
         files={**files, "unchanged": len(unchanged) - len(incomplete)},
     )
-    if plan.previous and elsewhere:
-        raise cannot_recompute(path, plan.previous, [clip for clips in elsewhere.values() for clip in clips])
-    if plan.previous or (request.dry_run and (table.set_aside or stored.keys() - plan.known.keys())):
-        plan = _with_forecast(plan, stored, table.settings, survey)
-    if plan.previous and plan.expected and plan.expected.archived and not request.prune:
-        raise cannot_recompute(path, plan.previous, plan.expected.archived)
+    if previous or (request.dry_run and (table.set_aside or stored.keys() - plan.known.keys())):
+        plan = _with_forecast(plan, table.settings)
+    if previous and plan.expected and plan.expected.archived and not request.prune:
+        raise cannot_recompute(path, previous, plan.expected.archived)
     return plan

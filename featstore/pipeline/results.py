@@ -42,11 +42,9 @@ class StoreResult:
 
     def apply(self, plan: Plan, listed: Sequence[Clip], settled: Inventory) -> Inventory:
         """Count the lost clips. Returns what is left after --prune, or a change of settings, has deleted its share."""
-        kept = Inventory(
-            settled.present,
-            [] if plan.request.prune else settled.archived,
-            [] if plan.request.prune or plan.previous else settled.set_aside,
-        )
+        kept = settled._replace(archived=[]) if plan.request.prune else settled
+        if plan.request.prune or plan.previous:  # --snr spares the other SNRs
+            kept = kept._replace(set_aside=[c for c in settled.set_aside if plan.request.snr not in (None, c.snr)])
         leaving = {clip.content for clip in settled.set_aside + settled.archived[len(kept.archived) :]}
         self.removed = sum(clip.content in leaving for clip in listed)
         self.archived = len(kept.archived) + sum(clip.archived for clip in kept.present)

@@ -76,25 +76,27 @@ def _move(writer: Writer, keys: list[ValueKey], source: str, target: str, row: i
         writer.put(target, key, writer.get(source, key))
 
 
-def _compact(writer: Writer, array: str, keys: list[ValueKey], *, force: bool) -> None:
-    """Close the holes in one ID's array by moving down everything above the first."""
-    column = writer.table.columns[array]
+def _above_hole(column: Column, keys: list[ValueKey], *, force: bool) -> tuple[int, list[ValueKey]]:
+    """The first unused row of one ID's array, and the values above it if moving them down is worth it."""
     hole = settled = 0
     while settled < len(keys) and column.extents[keys[settled]][0] == hole:
         hole += column.extents[keys[settled]][1]
         settled += 1
-    moving = keys[settled:]
-    if not moving:
-        return
-    rows, end = sum(column.extents[key][1] for key in moving), sum(column.extents[moving[-1]][:2])
-    if not force and end - hole - rows <= chunks.MOST_UNUSED * end and rows * column.width * 4 > _CHEAP_BYTES:
-        return
-    size = column.chunk_rows
-    if -(-(hole + rows) // size) * size > column.extents[moving[0]][0]:
-        # They would land on themselves, so they go by way of the free rows at the end.
-        _move(writer, moving, array, array, -(-end // size) * size)
-        writer.commit()
-    _move(writer, moving, array, array, hole)
+    rows, end = sum(column.extents[key][1] for key in keys[settled:]), sum(column.extents[keys[-1]][:2])
+    worth_it = force or end - hole - rows > chunks.MOST_UNUSED * end or rows * column.width * 4 <= _CHEAP_BYTES
+    return hole, keys[settled:] if worth_it else []
+
+
+def _compact(writer: Writer, array: str, holes: list[tuple[int, list[ValueKey]]]) -> None:
+    """Move each ID's values down into its hole. All IDs share the two commits, since each writes the whole table."""
+    extents, size = writer.table.columns[array].extents, writer.table.columns[array].chunk_rows
+    for hole, keys in holes:
+        if -(-(hole + sum(extents[key][1] for key in keys)) // size) * size > extents[keys[0]][0]:
+            # They would land on themselves, so they go by way of the free rows at the end.
+            _move(writer, keys, array, array, -(-sum(extents[keys[-1]][:2]) // size) * size)
+    writer.commit()
+    for hole, keys in holes:
+        _move(writer, keys, array, array, hole)
     writer.commit()
 
 
@@ -143,9 +145,10 @@ def finish(writer: Writer) -> None:
                 writer.publish(home)
                 writer.commit()
             else:
-                for id_, keys in _by_id(column).items():
-                    if (id_, array) not in stuck:
-                        _compact(writer, array, keys, force=(id_, array) in hurt)
+                movable = {id_: keys for id_, keys in _by_id(column).items() if (id_, array) not in stuck}
+                holes = [_above_hole(column, keys, force=(id_, array) in hurt) for id_, keys in movable.items()]
+                if holes := [(hole, keys) for hole, keys in holes if keys]:
+                    _compact(writer, array, holes)
     except DamagedError as error:  # decay that no timestamp showed
         flag(writer.place, error.chunks)
         raise

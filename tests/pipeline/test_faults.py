@@ -267,6 +267,44 @@ def test_a_long_recording_resumes_in_its_middle():
     assert counts(build()) == (20 - done, done, 0, 0)
 
 
+def test_a_kill_does_not_let_the_first_half_of_a_broken_recording_train():
+    write("pump/a.wav")
+    path = write("pump/long.flac", sound(0, 40))
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert not build_until(40, Killed(), window=1)
+    assert len(contents("pump.zarr")) > 1
+    assert build().failed == 1
+    assert [clip.path for clip in contents("pump.zarr")] == ["a.wav"]
+
+
+@pytest.mark.parametrize("window", [1, 2])
+def test_a_kill_at_any_step_leaves_no_old_window_of_a_grown_recording_in_use(window):
+    for name in "ab":
+        write(f"pump/{name}.wav", sound(name, 5)[: round(2.2 * SR)])
+    build(out="before", window=1)
+    for name in "ab":
+        write(f"pump/{name}.wav", sound(name, 5))
+    build(out="clean", window=window)
+    for step in count(0, 3):
+        shutil.rmtree("pump.zarr", ignore_errors=True)
+        shutil.copytree("before/pump.zarr", "pump.zarr")
+        if build_until(step, Killed(), window=window):
+            break
+        build(window=window)
+        assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))
+    assert step > 10
+
+
+def test_a_grown_recording_resumes_in_its_middle():
+    write("pump/long.wav", sound(0, 20)[: 3 * SR])
+    build(window=1)
+    write("pump/long.wav", sound(0, 20))
+    assert not build_until(40, Killed())
+    result = build()
+    assert 0 < result.extracted < 17
+    assert (result.set_aside, len(contents("pump.zarr"))) == (0, 20)
+
+
 def test_a_change_of_settings_stays_hidden_until_complete_and_then_resumes():
     write_many("pump", 20)
     build()

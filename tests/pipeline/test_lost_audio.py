@@ -10,6 +10,7 @@ import zarr
 
 import featstore
 from featstore import FeatstoreError, StoreError
+from featstore.store.table import Table
 from tests.support import SR, assert_same, build, contents, counts, files, sound, write, write_many
 
 HARMS = {
@@ -172,3 +173,82 @@ def test_a_users_own_groups_arrays_and_attributes_stay(pump):
     with pytest.raises(StoreError, match="b/mfcc was not made by featstore"):
         build(features="mfcc")
     assert list(root["b/mfcc"][:]) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("options", [{}, {"features": "mfcc"}, {"window": 0.25}])
+def test_clips_that_an_earlier_decoder_misread_do_not_train_beside_the_right_ones(options, monkeypatch):
+    write_many("pump", 5)
+    with monkeypatch.context() as patch:
+        patch.setattr("featstore.audio.decode.check_samples", lambda samples: samples // 2)
+        build()
+    record = json.loads(Path("pump.zarr/zarr.json").read_text())
+    record["attributes"]["featstore_format"] = 1
+    Path("pump.zarr/zarr.json").write_text(json.dumps(record))
+    result = build(**options)
+    assert (result.archived, result.set_aside + result.stores[0].deleted) == (0, 5)
+    build(out="clean", **{**options, "features": featstore.open("pump.zarr").features})
+    assert_same(contents("pump.zarr"), contents("clean/pump.zarr"))
+
+
+def test_more_microphones_of_the_same_takes_do_not_double_them():
+    for channel in (1, 2):
+        for take in range(3):
+            write(f"toys/ToyCar/case1/NormalSound_IND/ToyCar_case1_normal_IND_ch{channel}_000{take}.wav")
+        build("toys")
+    assert len(featstore.open("ToyCar.zarr").clips()) == 3
+
+
+def test_a_dry_run_knows_that_archived_audio_is_back(pump):
+    Path("pump/a").rename("shelf")
+    assert build().archived == 18
+    Path("shelf").rename("pump/a")
+    assert [build(window=0.25, dry_run=dry_run).archived for dry_run in (True, False)] == [0, 0]
+
+
+def test_one_snr_is_planned_and_pruned_without_the_others():
+    paths = {level: write_many(f"mimii/{level}dB/fan/id_00/normal", 10) for level in (-6, 0, 6)}
+    build("mimii")
+    shutil.rmtree("mimii/-6dB")
+    build("mimii")
+    assert build("mimii", snr=6, dry_run=True).archived == 10
+    paths[0][0].unlink()
+    paths[6][0].unlink()
+    assert build("mimii").set_aside == 2
+    assert build("mimii", snr=6, prune=True).stores[0].deleted == 1
+    assert [clip.snr for clip in featstore.open("fan.zarr").set_aside] == [0]
+
+
+def test_a_manifest_of_an_unmounted_drive_never_empties_the_store():
+    paths = write_many("drive", 3)
+    Path("list.csv").write_text("\n".join(["path", *map(str, paths)]))
+    build("list.csv", machine="pump")
+    Path("drive").rename("unmounted")
+    with pytest.raises(FeatstoreError, match="None of the files"):
+        build("list.csv", machine="pump", prune=True)
+    assert (build("list.csv", machine="pump").archived, len(values(listed()))) == (3, 3)
+
+
+def test_pruning_commits_as_often_for_many_ids_as_for_few(monkeypatch):
+    commits, to_json = [], Table.to_json
+    monkeypatch.setattr(Table, "to_json", lambda table: commits.append(table.machine) or to_json(table))
+    for ids in (2, 8):
+        firsts = [write_many(f"m{ids}/n{number}", 3)[0] for number in range(ids)]
+        build(f"m{ids}")
+        before = contents(f"m{ids}.zarr")
+        for path in firsts:
+            path.unlink()
+        commits[:] = [machine for machine in commits if machine != f"m{ids}"]
+        build(f"m{ids}", prune=True)
+        assert_same(contents(f"m{ids}.zarr"), {c: v for c, v in before.items() if not c.path.endswith("000.wav")})
+    assert commits.count("m8") == commits.count("m2")
+
+
+def test_a_recording_that_has_broken_half_way_is_not_written_about_again():
+    path = write("pump/long.flac", sound(0, 20))
+    build(window=1)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    result = build()
+    assert (*counts(result), result.archived) == (0, 0, 0, 1, 20)
+    written = Path("pump.zarr/zarr.json").stat().st_mtime_ns
+    assert build().failed == 1
+    assert Path("pump.zarr/zarr.json").stat().st_mtime_ns == written
