@@ -1,5 +1,6 @@
 from .compute.clips import ClipFeatures as ClipFeatures
 from .compute.tensors import extract as extract
+from .datasets.recording import Clip as Clip
 from .datasets.zenodo import fetch as fetch
 from .errors import AudioError as AudioError
 from .errors import DamagedError as DamagedError
@@ -18,5 +19,4 @@ from .store.arrays import from_arrays as from_arrays
 from .store.reader import Store as Store
 from .store.reader import open as open
 from .store.summary import info as info
-from .store.table import Clip as Clip
 from .store.table import Settings as Settings

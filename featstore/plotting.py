@@ -8,10 +8,10 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure, SubFigure
 
+from featstore.datasets.recording import Clip
 from featstore.errors import StoreError, UsageError
 from featstore.features.feature import Array, Feature
 from featstore.store.reader import Store
-from featstore.store.table import Clip
 
 _COLOURS = {"normal": "#1f6fb4", "anomaly": "#d1495b", None: "#666666"}
 _MOST_CLIPS = 500  # per label, behind the curves

@@ -1,4 +1,4 @@
-"""What a layout says about each recording, and the words that layouts share."""
+"""What a layout says about each recording and its clips, and the words that layouts share."""
 
 import os
 import re
@@ -35,6 +35,29 @@ class Recording(NamedTuple):
     @property
     def path(self) -> str:
         return self.files[0].path
+
+
+class Clip(NamedTuple):
+    """One row of a store's table: a recording, or a window of a long one."""
+
+    id: str
+    path: str  # below the root
+    label: Label | None
+    split: Split
+    group: str  # normal clips that share a group are never divided between training and validation or test
+    snr: int | None = None
+    domain: str | None = None
+    attributes: str | None = None
+    start: float = 0.0  # seconds into the file
+    end: float = 0.0
+    window: int | None = None  # None for a whole file
+    silent: bool = False
+    archived: bool = False  # its audio is gone, and it is still in use
+    content: str = ""  # a hash of the samples: with the recipe, the key of its values
+    stamp: str | None = None  # of the file when it was read; None until all its windows are stored
+    listed_split: Split | None = None  # the split, if the layout gave it
+    source: str | None = None  # a hash of the samples of the whole recording, however it is cut
+    sr: int | None = None  # of the recording, before any resampling
 
 
 def unpacked(folders: str) -> list[str]:

@@ -3,26 +3,10 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Protocol
 
 import xxhash
 
-from featstore.datasets.recording import Label, Split
-
-
-class Splittable(Protocol):
-    @property
-    def id(self) -> str: ...
-    @property
-    def snr(self) -> int | None: ...
-    @property
-    def label(self) -> Label | None: ...
-    @property
-    def group(self) -> str: ...
-    @property
-    def window(self) -> int | None: ...
-    @property
-    def listed_split(self) -> Split | None: ...
+from featstore.datasets.recording import Clip, Split
 
 
 def _in_test_fifth(group: str) -> bool:
@@ -38,8 +22,8 @@ def natural_order(text: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), text)
 
 
-def assign(clips: Sequence[Splittable], *, balanced: bool) -> list[Split]:
-    """Each clip's split. Anomalies and unlabelled clips are for testing, as are some normals if there are anomalies.
+def assign(clips: Sequence[Clip], *, balanced: bool) -> list[Clip]:
+    """The clips with their splits. Anomalies and unlabelled clips test, as do some normals if there are anomalies.
 
     ``balanced`` is MIMII's rule: per ID and SNR, the first as many normals as there are anomalies, up to half of them.
     Otherwise a fifth of the normal groups are for testing.
@@ -64,9 +48,9 @@ def assign(clips: Sequence[Splittable], *, balanced: bool) -> list[Split]:
         else:
             testing[unit] = set(filter(_in_test_fifth, groups)) if anomalies else set()
 
-    def split(clip: Splittable) -> Split:
-        if clip.label != "normal":
-            return "test"
-        return listed.get(clip.group) or ("test" if clip.group in testing[clip.id, clip.snr] else "train")
+    def with_split(clip: Clip) -> Clip:
+        split = clip.listed_split or (listed.get(clip.group) if clip.label == "normal" else "test")
+        split = split or ("test" if clip.group in testing[clip.id, clip.snr] else "train")
+        return clip if clip.split == split else clip._replace(split=split)
 
-    return [clip.listed_split or split(clip) for clip in clips]
+    return list(map(with_split, clips))

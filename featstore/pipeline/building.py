@@ -131,7 +131,7 @@ def build(
         if scheduler and not dry_run:
             from featstore.pipeline.cluster import Cluster
 
-            cluster = stack.enter_context(closing(Cluster(scheduler, request.device, frontend)))
+            cluster = stack.enter_context(closing(Cluster(scheduler)))
         for name, recordings in machines.items():
             with writing(_store_in(out, name), Table(name, found.layout), lock=not dry_run) as writer:
                 if (held := writer.table.machine) != name and _names_store(out):

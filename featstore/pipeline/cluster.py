@@ -57,9 +57,9 @@ class _Client(Client):
 class Cluster:
     """Connected until closed."""
 
-    def __init__(self, address: str, device: str, frontend: str | None):
-        self._address, self._device, self._frontend = address, device, frontend
-        self._counted = (0, 0.0)
+    def __init__(self, address: str):
+        self._address = address
+        self._counted = (0, 0.0)  # the workers' threads, and when they were counted
         self._checked: set[str] = set()
         try:
             self._client = _Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="featstore")

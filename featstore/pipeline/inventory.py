@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from featstore.compute.clips import ClipFeatures
 from featstore.datasets import LAYOUTS, splits
-from featstore.datasets.recording import Recording
+from featstore.datasets.recording import Clip, Recording
 from featstore.errors import FeatstoreError
-from featstore.store.table import Clip, Settings
+from featstore.store.table import Settings
 
 Name = tuple[str, int | None, str]  # a recording's ID, SNR and path
 _FEW = 0.1  # of the clips that were in use
@@ -152,5 +152,4 @@ def settle(
 def arranged(clips: Iterable[Clip], layout: str) -> list[Clip]:
     """In the table's order, and with their splits."""
     ordered = sorted(clips, key=lambda clip: (clip.id, clip.snr or 0, clip.path, clip.start))
-    assigned = splits.assign(ordered, balanced=layout in LAYOUTS and LAYOUTS[layout].balanced)
-    return [c if c.split == split else c._replace(split=split) for c, split in zip(ordered, assigned, strict=True)]
+    return splits.assign(ordered, balanced=layout in LAYOUTS and LAYOUTS[layout].balanced)

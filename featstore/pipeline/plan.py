@@ -5,14 +5,14 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass, replace
 
 from featstore.datasets import Dataset
-from featstore.datasets.recording import Recording
+from featstore.datasets.recording import Clip, Recording
 from featstore.errors import FeatstoreError, StoreError
 from featstore.features.recipes import Recipe
 from featstore.pipeline import inventory, survey
 from featstore.pipeline.inventory import Inventory, Name, by_name, describe, name_of, stamp_of
 from featstore.pipeline.request import Request
 from featstore.store import arrays
-from featstore.store.table import Clip, Settings, Table, ValueKey
+from featstore.store.table import Settings, Table, ValueKey
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from featstore.datasets.recording import Clip
 from featstore.pipeline.inventory import Inventory
 from featstore.pipeline.plan import Plan
 from featstore.store import summary
-from featstore.store.table import Clip, Table
+from featstore.store.table import Table
 
 log = logging.getLogger(__name__)
 _NAMED = 10
@@ -41,7 +42,7 @@ class StoreResult:
         self.failures[name] = problem
 
     def apply(self, plan: Plan, listed: Sequence[Clip], settled: Inventory) -> Inventory:
-        """Count the lost clips. Returns what is left after --prune, or a change of settings, has deleted its share."""
+        """Count the lost clips. Returns those that stay after --prune, or a change of settings, has deleted some."""
         kept = settled._replace(archived=[]) if plan.request.prune else settled
         if plan.request.prune or plan.previous:  # --snr spares the other SNRs
             kept = kept._replace(set_aside=[c for c in settled.set_aside if plan.request.snr not in (None, c.snr)])

@@ -6,10 +6,10 @@ from functools import partial
 
 from featstore.audio.decode import decode, header
 from featstore.compute.clips import ClipFeatures, ClipPipeline
-from featstore.datasets.recording import Recording
+from featstore.datasets.recording import Clip, Recording
 from featstore.errors import FeatstoreError, UsageError
 from featstore.pipeline.inventory import Name, describe, name_of
-from featstore.store.table import Clip, Settings
+from featstore.store.table import Settings
 
 
 def read_clips(

@@ -12,14 +12,13 @@ from pathlib import Path
 from featstore import datasets
 from featstore.audio.convert import as_float, pick_channel, resample
 from featstore.audio.decode import Piece, decode
-from featstore.datasets.recording import Recording
+from featstore.datasets.recording import Clip, Recording
 from featstore.errors import AudioError, DamagedError, FeatstoreError
 from featstore.internal import console
 from featstore.pipeline.inventory import Name, name_of
 from featstore.store import upkeep
 from featstore.store.places import is_writable, place_at
 from featstore.store.reader import Store
-from featstore.store.table import Clip
 
 log = logging.getLogger(__name__)
 _MOST_FLIPS = 0.02

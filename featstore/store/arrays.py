@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from featstore.datasets import splits as split_rules
-from featstore.datasets.recording import DEFAULT_ID, LABEL_HELP, LABELS, SPLITS, check_name
+from featstore.datasets.recording import DEFAULT_ID, LABEL_HELP, LABELS, SPLITS, Clip, check_name
 from featstore.errors import StoreError, UsageError
 from featstore.features.recipes import Recipe
 from featstore.store import chunks, upkeep
 from featstore.store.chunks import Rows
 from featstore.store.reader import Store
-from featstore.store.table import Clip, Table
+from featstore.store.table import Table
 from featstore.store.writer import writing
 
 LAYOUT = "arrays"
@@ -113,7 +113,6 @@ def from_arrays(
         for clip, value in sorted(zip(clips, values, strict=True), key=lambda pair: pair[0].id):
             writer.put(array, (clip.id, clip.content), value)
         writer.publish(array)
-        assigned = split_rules.assign(clips, balanced=False)
-        table.clips = [clip._replace(split=split) for clip, split in zip(clips, assigned, strict=True)]
+        table.clips = split_rules.assign(clips, balanced=False)
         upkeep.finish(writer)
     return Store(writer.path)

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from featstore.datasets.recording import Clip
 from featstore.errors import DamagedError, StoreError
 from featstore.features import FEATURES
 from featstore.features.recipes import Recipe
@@ -15,7 +16,7 @@ from featstore.internal.parallel import cores, ordered_map, runs
 from featstore.internal.paths import is_url
 from featstore.store.chunks import Extent, Rows
 from featstore.store.places import fetcher
-from featstore.store.table import RECORD, Clip, Column, Table
+from featstore.store.table import RECORD, Column, Table
 from featstore.store.values import ValueReader
 
 _RUN_BYTES = 1 << 22  # what one thread reads at a time
@@ -111,7 +112,7 @@ class Store:
             StoreError: The store has no such value, or a build has removed it since the store was opened.
         """
         recipe = self.recipe(feature)
-        self._extent(clip, feature)
+        self._extent(clip, feature)  # raises if there is no value
         if not hasattr(self._local, "values"):
             self._local.values = ValueReader(self.location, self._fetch)
         values: ValueReader = self._local.values

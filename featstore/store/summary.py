@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
+from featstore.datasets.recording import Clip
 from featstore.store.reader import Store
-from featstore.store.table import FORMAT_VERSION, Clip
+from featstore.store.table import FORMAT_VERSION
 
 _COUNTED = ("id", "snr", "domain", "label", "split")
 

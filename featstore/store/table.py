@@ -2,9 +2,9 @@
 
 import json
 from dataclasses import asdict, dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
-from featstore.datasets.recording import Label, Split
+from featstore.datasets.recording import Clip
 from featstore.errors import StoreError
 from featstore.features.feature import Channel
 from featstore.features.recipes import Recipe
@@ -14,31 +14,6 @@ from featstore.store.chunks import Extent
 FORMAT_VERSION = 2
 RECORD = "zarr.json"
 DRAFTS = ".drafts"  # the folder in which Dask workers write, during a build
-
-
-class Clip(NamedTuple):
-    """One row of a store's table: a recording, or a window of a long one."""
-
-    id: str
-    path: str  # below the root
-    label: Label | None
-    split: Split
-    group: str  # normal clips that share a group are never divided between training and validation or test
-    snr: int | None = None
-    domain: str | None = None
-    attributes: str | None = None
-    start: float = 0.0  # seconds into the file
-    end: float = 0.0
-    window: int | None = None  # None for a whole file
-    silent: bool = False
-    archived: bool = False  # its audio is gone, and it is still in use
-    content: str = ""  # a hash of the samples: with the recipe, the key of its values
-    stamp: str | None = None  # of the file when it was read; None until all its windows are stored
-    listed_split: Split | None = None  # the split, if the layout gave it
-    source: str | None = None  # a hash of the samples of the whole recording, however it is cut
-    sr: int | None = None  # of the recording, before any resampling
-
-
 ValueKey = tuple[str, str]  # a clip's ID and content
 _PLAIN = ("machine", "layout", "roots", "damaged", "unfinished")  # attributes that are stored as they are
 _EXTENT_COLUMNS = ("start", "rows", "checksum")

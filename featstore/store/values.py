@@ -1,7 +1,5 @@
 """Reading values out of chunks, checked against the table."""
 
-from collections.abc import MutableMapping
-
 import numpy as np
 
 from featstore.errors import DamagedError, StoreError
@@ -18,7 +16,7 @@ class ValueReader:
 
     def __init__(self, location: str, fetch: Fetch):
         self._location, self._fetch = location, fetch
-        self._recent: MutableMapping[str, Rows] = {}
+        self._recent: dict[str, Rows] = {}
 
     def _damaged(self, keys: list[str], problem: str) -> DamagedError:
         named = ", ".join(f"{self._location}/{key}" for key in keys)

@@ -114,7 +114,7 @@ def test_a_worker_with_a_stale_copy_or_without_featstore_stops_the_build(cluster
 def test_a_port_that_never_answers_is_given_up(monkeypatch):
     monkeypatch.setattr(coordinator, "_CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(FeatstoreError, match="No Dask scheduler"):
-        coordinator.Cluster(f"127.0.0.1:{mute.getsockname()[1]}", "cpu", None)
+        coordinator.Cluster(f"127.0.0.1:{mute.getsockname()[1]}")
 
 
 def test_a_wrong_address_is_named(shell, monkeypatch):

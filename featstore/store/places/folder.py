@@ -85,11 +85,9 @@ class Folder:
         real = self._path.resolve()
         lock = FileLock(real.with_name(f".{real.name}.lock"))
         try:
-            lock.acquire(timeout=0)
+            held = lock.acquire(timeout=0)
         except Timeout:
             on_wait()
-            lock.acquire()
-        try:
+            held = lock.acquire()
+        with held:
             yield
-        finally:
-            lock.release()
