@@ -98,8 +98,8 @@ def lost(before: Iterable[Clip], found: Mapping[Name, Sequence[Clip]]) -> list[C
     for name, clips in by_name(before).items():
         if gone := [clip for clip in clips if clip.content not in marks and clip.source not in marks]:
             path = f"{name[2]}~{gone[0].content[:8]}" if name in found else name[2]
-            stamp = gone[0].stamp if len(gone) == len(clips) else None  # a stamp vouches for all of a file's windows
-            result += [clip._replace(path=path, stamp=stamp) for clip in gone]
+            whole = len(gone) == len(clips)  # a stamp vouches for all of a file's windows
+            result += [clip._replace(path=path, stamp=clip.stamp if whole else None) for clip in gone]
     return result
 
 
@@ -114,12 +114,12 @@ def _superseded(before: Iterable[Clip], found: Mapping[Name, Sequence[Clip]]) ->
     Either it is the same file, which may decode differently than it did, or it has grown beyond its last window.
     """
     contents = set()
+    by_start = {clips[0].content: clips for clips in found.values() if not clips[0].silent}  # it may have been renamed
     for name, old in by_name(before).items():
-        if not (new := found.get(name)):
-            continue
-        if _same_file(old[0], new[0]):
+        new = by_start.get(old[0].content) or found.get(name)
+        if name in found and _same_file(old[0], found[name][0]):
             contents |= {clip.content for clip in old}
-        elif new[0].content == old[0].content and new[-1].end > old[-1].end:
+        elif new and new[0].content == old[0].content and new[-1].end > old[-1].end:
             contents.add(old[-1].content)
     return contents
 

@@ -123,6 +123,15 @@ def test_the_last_window_of_a_recording_that_grew_does_not_stay_in_use(window, c
     assert (len(listed()), result.archived, result.set_aside) == (clips, 0, set_aside)
 
 
+def test_a_recording_that_grew_and_was_rotated_leaves_no_old_window_in_use():
+    write("pump/current.wav", sound(0, 9)[: round(3.2 * SR)])
+    build(window=1)
+    write("pump/monday.wav", sound(0, 9))
+    write("pump/current.wav", sound(1, 2))
+    result = build()
+    assert (len(listed()), result.archived, result.set_aside) == (11, 0, 1)
+
+
 def test_a_source_is_the_same_however_the_recording_is_cut_or_named():
     for name, window in (("a", None), ("b", 1), ("c", 0.9)):
         write(f"{name}/{name}.wav", sound(0, 4))
