@@ -51,7 +51,7 @@ def test_building_rebuilding_and_training_equal_those_on_disk(s3, shell):
     write(paths[1], sound("edited"))
     assert counts(build(out=store, prune=True)) == (1, 15, 2, 0)
     assert counts(build(out=store, params={"logmel": {"n_mels": 64}})) == (16, 0, 0, 0)
-    assert_equals_a_local_build(s3, params={"logmel": {"n_mels": 64}})
+    assert_equals_a_local_build(s3, params={"logmel": {"n_mels": 64}}, prune=True)
     assert [key for key in s3.find(s3.out) if "pump.zarr/" not in key] == []
 
 
