@@ -5,8 +5,10 @@ import logging
 
 from train.baseline.persistence import Rule
 from train.monitor.classifying import Classified
-from train.monitor.events import Scores, clock
+from train.monitor.conclusions import tally
+from train.monitor.events import Scores
 from train.monitor.verdicts import Verdict
+from train.wording import clock, counted
 
 log = logging.getLogger(__name__)
 
@@ -32,20 +34,22 @@ class Verdicts:
         if self._as_json:
             expected = {"false_events_per_hour": rule.false_events_per_hour} if rule else {}
             print(json.dumps(verdict.as_dict() | expected), flush=True)
-            if verdict.problem and not verdict.window:
-                log.warning("%s %s.", verdict.path, verdict.problem)
+            if verdict.problem and verdict.alarm and not verdict.window:
+                log.warning("%s: %s.", verdict.path, verdict.remark)
             return
         cells = [verdict.path, *[f"{clock(verdict.start)}-{clock(verdict.end)}"] * (verdict.window is not None)]
-        cells.append(f"{verdict.status.upper() if verdict.anomalous else verdict.status:9}")
-        if verdict.score is not None:
-            cells.append(f"{verdict.score:.4g} {'>' if verdict.anomalous else '<'} {verdict.threshold:.4g}")
+        cells.append(f"{verdict.status.upper() if verdict.alarm else verdict.status:9}")
+        if verdict.score is not None and verdict.threshold is not None:
+            sign = ">" if verdict.score > verdict.threshold else "<"
+            cells.append(f"{verdict.score:.4g} {sign} {verdict.threshold:.4g}")
+        if verdict.state:
+            cells.append(f"({verdict.state})")
         if verdict.event_start is not None:
             cells.append(f"event since {clock(verdict.event_start)}")
         print(*cells, *filter(None, [verdict.remark]), sep="  ", flush=True)
 
     def summary(self, scores: Scores) -> None:
-        alarms = sum(verdict.anomalous for verdict in scores.verdicts)
-        events = f"; {len(scores.events):,} event(s)" if scores.rules else ""
-        lines = [f"{alarms:,} of {len(scores.verdicts):,} not normal{events}."]
-        lines += [f"Event: {e.path}  {clock(e.start)}-{clock(e.end)}  {e.worst.remark}" for e in scores.events]
+        events = f"; {counted(len(scores.events), 'event')}" if scores.rules else ""
+        lines = [f"{tally(scores.verdicts)}{events}."]
+        lines += [f"Event: {e.path}  {e.times}  {e.kind.upper()}  {e.worst.remark}" for e in scores.events]
         (log.info if self._as_json else print)("\n".join(lines))

@@ -10,7 +10,7 @@ from pathlib import Path
 from featstore import UsageError
 from train.baseline.persistence import Rule
 from train.files import Location, listed
-from train.monitor.events import Scores, events_in
+from train.monitor.events import EventLog, Scores
 from train.monitor.monitoring import load
 from train.monitor.verdicts import Verdict
 
@@ -47,7 +47,7 @@ def score(
     id = monitor.resolve_id(id) if live or id else None
     verdicts: deque[Verdict] = deque(maxlen=_LIVE_WINDOWS if live else None)
     worst: list[Verdict] = []
-    rules = {}
+    rules, log = {}, EventLog()
     with suppress(*[KeyboardInterrupt] * live):
         for verdict in monitor.stream(sys.stdin.buffer, id) if live else monitor.files(names, id):
             rule = None if verdict.window is None else monitor.rule(verdict.id)
@@ -56,11 +56,13 @@ def score(
             if verdict.status == "anomalous":
                 worst = sorted([*worst, verdict], key=lambda v: -(v.score or 0))[:_PICTURED]
             verdicts.append(replace(verdict, value=None))
+            log.add(verdict)
             if on_verdict:
                 on_verdict(verdict, rule)
-    scores = Scores(list(verdicts), events_in(verdicts), rules)
+    events = [event for event in log.events if not live or event.end > verdicts[0].start]
+    scores = Scores(list(verdicts), events, rules)
     if page:
-        from train.report.reports import write_timeline  # Matplotlib is slow to import
+        from train.report.reports import write_timeline  # Jinja and Pillow take time to import
 
         write_timeline(page, monitor, scores, worst)
     return scores

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 from featstore import Recipe
 from train.baseline.usual import UsualLevels
 from train.detectors import Explanation
+from train.wording import clock, series
 
-_MOST_BANDS, _MOST_SPANS = 3, 8
+_MOST_BANDS, _MOST_SPANS, _NAMED_SPANS = 3, 8, 3
 _NOTABLE = 0.3  # of the way from the usual error to the largest
 _STEADY_DB = 2.5  # a change that is worth naming
 _BRIEF_DB = 2.0  # beyond the usual peaks or troughs, over a whole band
@@ -28,13 +29,38 @@ class Region:
     change_db: float | None  # from the ID's usual level
 
     def __str__(self) -> str:
-        first, stop = self.bins
-        text = f"bins {first}-{stop - 1}" if self.low_hz is None else f"{self.low_hz:.0f}-{self.high_hz:.0f} Hz"
-        text += "" if abs(self.change_db or 0) < 1 else f" {self.change_db:+.1f} dB"
-        if self.throughout is False:
-            spans = [f"{start:.1f}" + f"-{end:.1f}" * (end - start > 0.15) for start, end in self.times]
-            return f"{text} at {', '.join(spans[:3] + ['...'] * (len(spans) > 3))} s"
-        return text + " throughout" * bool(self.throughout)
+        """Such as "8 dB quieter than usual at 3.4 to 4.8 kHz, all the time"."""
+        change = self.change_db or 0
+        text = (
+            "unusual" if abs(change) < 1 else f"{abs(change):.0f} dB {'louder' if change > 0 else 'quieter'} than usual"
+        )
+        if self.low_hz is None or self.high_hz is None:
+            first, last = self.bins[0], self.bins[1] - 1
+            text += f" in bins {first} to {last}" if first < last else f" in bin {first}"
+        else:
+            text += f" at {_band(self.low_hz, self.high_hz)}"
+        if self.throughout is None:
+            return text
+        return f"{text}, {'all the time' if self.throughout else _when(self.times)}"
+
+
+def _band(low: float, high: float) -> str:
+    if high < 1000:
+        return f"{low:.0f} to {high:.0f} Hz"
+    if 0 < low < 1000:
+        return f"{low:.0f} Hz to {high / 1000:.1f} kHz"
+    digits = 1 if high - low > 100 else 2
+    return f"{round(low / 1000, digits):g} to {round(high / 1000, digits):g} kHz"
+
+
+def _when(times: list[tuple[float, float]]) -> str:
+    """In seconds, and after a recording's first minute by the clock."""
+    first, last = times[0][0], times[-1][1]
+    moment = clock if last >= 60 else "{:.1f} s".format
+    if len(times) > _NAMED_SPANS:
+        return f"on and off from {moment(first)} to {moment(last)}"
+    spans = (f"from {moment(a)} to {moment(b)}" if b - a > 0.15 else f"at {moment(a)}" for a, b in times)
+    return series(list(dict.fromkeys(spans)))
 
 
 def _peaks(profile: NDArray[Any], most: int, gap: int) -> list[slice]:

@@ -25,8 +25,8 @@ from train.files import Location, Weights, read_json, reporting_damage, write_cs
 from train.models import DEFAULT_CLASSIFIER, classifier_class
 from train.neural.stream import read
 from train.options import Keywords, Options
-from train.report import charts, reports
-from train.runs.folder import METRICS, REPORT
+from train.report import reports
+from train.runs.folder import METRICS
 from train.runs.results import Result, clip_name, percent
 
 log = logging.getLogger(__name__)
@@ -117,7 +117,7 @@ class _Classification(Experiment):
             )
         ]
         write_csv(folder / "predictions.csv", [["machine", "name", "group", "part", "class", "predicted"], *rows])
-        reports.render(folder / REPORT, "classifier.html", metrics=metrics, losses=charts.losses(self._histories))
+        reports.write_classifier_report(folder, metrics, self._histories)
 
     def saved(self) -> tuple[dict[str, Any], Weights]:
         recipe, (settings, weights) = self.source.recipe, self._ensemble.saved()

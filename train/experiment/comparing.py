@@ -19,8 +19,9 @@ from train.experiment.detection import run
 from train.files import Location, listed, write_csv, write_json
 from train.models import DEFAULT_DETECTOR, detector_class
 from train.options import Keywords, Options
-from train.report import charts, pictures, reports
-from train.runs.folder import METRICS, PLAN, REPORT, claim, write_settings
+from train.report import bars, reports
+from train.runs import findings
+from train.runs.folder import METRICS, PLAN, claim, write_settings
 from train.runs.results import Result, RunResult, percent, result_rows
 
 log = logging.getLogger(__name__)
@@ -44,7 +45,7 @@ class Comparison(Result):
     runs: list[RunResult]
 
     def summary(self) -> str:
-        return "\n".join([console.table(self.table), *self.notes])
+        return "\n".join([console.table(self.table), *self.notes, findings.AUC, findings.PAUC])
 
 
 def _cell(results: Sequence[RunResult]) -> Cell:
@@ -107,8 +108,7 @@ def _write(
     heights = {
         m: [[cells[c].get(k, 0) for k in keys] if c in cells else None for c in columns] for m, cells in methods.items()
     }
-    figure = charts.bars(columns, heights)
-    figure.savefig(folder / "comparison.png")
+    bars.chart(columns, heights).savefig(folder / "comparison.png")
 
     # The first method's files lie at the top as well, which is the form of a DCASE submission.
     first, every = next(iter(runs.values())), [result for results in runs.values() for result in results]
@@ -121,8 +121,7 @@ def _write(
     metrics |= {"published": published} if published else {}
     write_json(folder / METRICS, metrics)
     names = [result.folder.name for result in every]
-    page = {"table": table, "notes": notes, "chart": pictures.data_uri(figure), "runs": names, "trials": trials}
-    reports.render(folder / REPORT, "comparison.html", **page)
+    reports.write_comparison(folder, runs, table, notes, trials)
     write_settings(folder, {"runs": names, "stopped": stopped})
     return Comparison(folder, metrics, methods, table, notes, every)
 

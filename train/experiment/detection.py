@@ -18,7 +18,7 @@ from train.files import Location, Weights, write_json
 from train.models import DEFAULT_DETECTOR, detector_class
 from train.options import Keywords, Options
 from train.report import reports
-from train.runs import evaluation, results
+from train.runs import evaluation, findings, results
 from train.runs.fitting import fit_detector
 from train.runs.folder import METRICS, create
 from train.runs.results import RunResult
@@ -58,6 +58,7 @@ class _Detection(Experiment):
             for trial, (model, *_) in enumerate(self._trials)
         ]
         figures = evaluation.summarise(self._evaluations)
+        figures["baseline"] = findings.baseline_figures(self._ids, self._members)
         return {"machine": self.source.store.machine, **figures, "epochs": len(self._trials[0].history)}
 
     def report(self, folder: Path, metrics: dict[str, Any]) -> None:

@@ -100,6 +100,8 @@ class Monitor:
     def _assessed(self, verdict: Verdict, assessment: Assessment, index: int) -> Verdict:
         score = None if assessment.status == "off" else assessment.score
         verdict = replace(verdict, status=assessment.status, score=score, problem=assessment.remark)
+        if score is not None and len(self.model.baseline.states_of(index)) > 1:
+            verdict = replace(verdict, state=self.model.baseline.name(assessment.prepared.state))
         if verdict.status != "anomalous":
             return verdict
         verdict = replace(verdict, where=self.model.where(self.explain(verdict), index, verdict.start, verdict.end))

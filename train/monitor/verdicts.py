@@ -1,12 +1,30 @@
-"""What a detector says about one clip or window."""
+"""What a detector says about one clip or window, and the words for it."""
 
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from train.clips.levels import Values
 from train.detectors.regions import Region
 
 Status = Literal["normal", "anomalous", "off", "recorder-changed", "silent", "too-short", "unknown-id", "unreadable"]
+
+
+class Words(NamedTuple):
+    title: str
+    meaning: str
+
+
+WORDS: dict[Status, Words] = {  # the most pressing first
+    "anomalous": Words("Anomalous", "The machine sounds different from usual."),
+    "silent": Words("Silent", "The microphone gives no signal, so nothing is known of the machine."),
+    "recorder-changed": Words("Recorder changed", "The machine sounds as usual, but it is recorded differently."),
+    "unreadable": Words("Unreadable", "The audio cannot be used."),
+    "unknown-id": Words("Unknown machine", "The detector cannot tell which of its machines this is."),
+    "too-short": Words("Too short to judge", "There is too little audio for a verdict. Record for longer."),
+    "off": Words("Off", "The machine is not running."),
+    "normal": Words("Normal", "The machine sounds as usual."),
+}
+_UNJUDGED = ("silent", "unreadable", "unknown-id", "too-short")  # their problems have the recording as their subject
 
 
 @dataclass(frozen=True)
@@ -23,6 +41,7 @@ class Verdict:
     where: list[Region] = field(default_factory=list)  # for an anomalous clip
     event_start: float | None = None  # set on an alarm once enough of them have made an event
     value: Values | None = field(default=None, repr=False, compare=False)  # the clip's feature
+    state: str | None = None  # the operating state, if the ID has several
 
     @property
     def anomalous(self) -> bool:
@@ -36,10 +55,12 @@ class Verdict:
 
     @property
     def remark(self) -> str:
-        return "; ".join(map(str, filter(None, [self.problem, *self.where])))
+        """What is wrong, or what differs from usual. Empty for a normal clip."""
+        problem = f"the recording {self.problem}" if self.status in _UNJUDGED else self.problem
+        return "; ".join(map(str, filter(None, [problem, *self.where])))
 
     def as_dict(self) -> dict[str, Any]:
         """For JSON."""
         fields = asdict(replace(self, value=None))
         del fields["value"]
-        return {**fields, "anomalous": self.anomalous}
+        return {**fields, "anomalous": self.anomalous, "remark": self.remark}

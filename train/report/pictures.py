@@ -2,89 +2,109 @@
 
 import base64
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Rectangle
-from numpy.typing import NDArray
+from PIL import Image
 
 from featstore import Recipe
+from train.clips.levels import Values
 from train.detectors import Explanation
 from train.detectors.regions import Region
+from train.monitor.verdicts import Verdict
+from train.report.drawing import Axis, Chart
+from train.wording import clock
 
-NORMAL, ANOMALY, NEUTRAL = "#1f6fb4", "#d1495b", "#6b7280"
-_MARK = "#22d3ee"
-_DPI = 110
-
-
-def panels(columns: int, width: float = 11, height: float = 2.8) -> tuple[Figure, list[Axes]]:
-    """Margins are fixed, because fitting them to the labels takes longer than drawing."""
-    figure = Figure((width, height), dpi=_DPI)
-    margins = {"left": 0.75 / width, "right": 1 - 0.25 / width, "bottom": 0.52 / height, "top": 1 - 0.3 / height}
-    return figure, list(figure.subplots(1, columns, squeeze=False, gridspec_kw={**margins, "wspace": 0.22})[0])
+_LEVELS = ((5, 5, 20), (70, 20, 115), (175, 50, 120), (250, 130, 90), (255, 250, 195))  # from quiet to loud
+_ERRORS = ((255, 255, 255), (0, 0, 0))
+_MOST_PIXELS = 640  # along either axis
 
 
-def data_uri(figure: Figure) -> str:
-    """A PNG, for an img element's src."""
-    file = io.BytesIO()
-    figure.savefig(file, format="png", pil_kwargs={"compress_level": 3})
+def data_uri(image: Image.Image) -> str:
+    image.save(file := io.BytesIO(), "png", compress_level=3)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
-def _ticks(edges: NDArray[np.float64], *, hertz: bool) -> tuple[list[float], list[str]]:
-    """Round values, at their positions among the bins."""
-    spread = np.interp(np.linspace(0.08, 0.92, 5) * (len(edges) - 1), range(len(edges)), edges)
-    values = sorted({float(f"{value:.1g}") if hertz else round(value) for value in spread})
-    values = [value for value in values if edges[0] <= value <= edges[-1]]
-    return np.interp(values, edges, range(len(edges))).tolist(), [f"{value:.0f}" for value in values]
+def _scale(values: Sequence[Values]) -> tuple[float, float]:
+    low, high = np.percentile(np.concatenate([each.ravel() for each in values]), [0.5, 99.95])
+    return float(low), float(high)
 
 
-def clip_picture(
-    explanation: Explanation, recipe: Recipe, start: float, where: Sequence[Region], *, whole: bool = True
-) -> str:
-    """The input with ``where`` marked and, if ``whole``, the expectation and the error beside it. As a data URI."""
-    spectrum, step = recipe.feature.bands, recipe.feature.frame_seconds or 1
-    shown = spectrum.bins if spectrum else slice(0, explanation.actual.shape[1])
-    actual, expected, error = (np.nan_to_num(part[:, shown].T).clip(-1e30, 1e30) for part in explanation)
-    bins, frames = actual.shape
-    figure, axes = panels((2 if frames == 1 else 3) if whole else 1)
-    ticks, labels = _ticks(spectrum.edges if spectrum else np.arange(bins + 1.0), hertz=bool(spectrum))
-    axis = "Hz" if spectrum else "bin"
-    if frames == 1:
-        middles = np.arange(bins) + 0.5
-        axes[0].plot(middles, actual, color="black", linewidth=1, label="input")
-        axes[0].plot(middles, expected, color=NORMAL, linewidth=1, label="reconstruction")
-        axes[0].legend(fontsize=8, loc="upper right")
-        axes[0].set(title="Input and reconstruction", ylabel="dB" if spectrum else "value")
-        for panel in axes[1:]:
-            panel.stairs(error[:, 0], fill=True, color=NEUTRAL)
-            panel.set(title="Error")
-        for panel in axes:
-            panel.set(xlim=(0, bins), xlabel=axis)
-            panel.set_xticks(ticks, labels)
-            for region in where:
-                panel.axvspan(*(bin_ - shown.start for bin_ in region.bins), color=ANOMALY, alpha=0.2, linewidth=0)
-        return data_uri(figure)
+def heat_map(
+    values: Values, scale: tuple[float, float] | None = None, colours: Sequence[Sequence[int]] = _LEVELS
+) -> Image.Image:
+    """(frames, bins) as pixels, with the lowest bin at the bottom."""
+    for axis, size in enumerate(values.shape):
+        values = np.maximum.reduceat(values, np.arange(0, size, -(-size // _MOST_PIXELS)), axis)
+    low, high = scale or _scale([values])
+    shades = ((values.T[::-1] - low) / (high - low or 1)).clip(0, 1)
+    image = Image.fromarray(np.ascontiguousarray(255 * shades, np.uint8))
+    steps = np.linspace(0, len(colours) - 1, 256)
+    palette = [np.interp(steps, range(len(colours)), channel) for channel in zip(*colours, strict=True)]
+    image.putpalette(np.transpose(palette).astype(np.uint8).tobytes())
+    return image
 
-    low, high = np.percentile(actual, [0.5, 99.95])
-    images = (
-        ("Input", actual, "magma", low, high),
-        ("Reconstruction", expected, "magma", low, high),
-        ("Error", np.sqrt(error), "Greys", 0, np.sqrt(error.max())),
-    )
-    extent = (start, start + frames * step, 0, bins)
-    for panel, (title, image, colours, lowest, highest) in zip(axes, images, strict=False):
-        panel.imshow(image, colours, origin="lower", aspect="auto", vmin=lowest, vmax=highest, extent=extent)
-        panel.set(title=title, xlabel="seconds" if recipe.feature.frame_seconds else "frame")
-        panel.set_yticks(ticks, labels)
-        panel.ticklabel_format(axis="x", useOffset=False)
-    axes[0].set_ylabel(axis)
+
+def _shown(values: Values, recipe: Recipe) -> Values:
+    bands = recipe.feature.bands
+    return np.nan_to_num(values[:, bands.bins if bands else slice(None)]).clip(-1e30, 1e30)
+
+
+def bin_axis(recipe: Recipe, bins: int) -> Axis:
+    """It counts the feature's bins, and is labelled with round frequencies if they have any."""
+    if not (bands := recipe.feature.bands):
+        return Axis.linear("bin", 0, bins, 1)
+    positions = np.arange(len(bands.edges)) + bands.bins.start
+    spread = np.interp(np.linspace(0.08, 0.92, 5) * bins, range(bins + 1), bands.edges)
+    values = [hz for hz in sorted({float(f"{hz:.1g}") for hz in spread}) if bands.edges[0] <= hz <= bands.edges[-1]]
+    labels = [f"{hz:g} Hz" if hz < 1000 else f"{hz / 1000:g} kHz" for hz in values]
+    ticks = list(zip(np.interp(values, bands.edges, positions).tolist(), labels, strict=True))
+    return Axis("", bands.bins.start, bands.bins.start + bins, ticks)
+
+
+def _spectrogram(title: str, image: Image.Image, shape: Sequence[int], recipe: Recipe, start: float) -> Chart:
+    step = recipe.feature.frame_seconds
+    x = Axis.time(start, start + shape[0] * step) if step else Axis.linear("frame", 0, shape[0], 1)
+    return Chart(title, x, bin_axis(recipe, shape[1])._replace(title=title), image=data_uri(image))
+
+
+def _curves(curves: Mapping[str, Values], recipe: Recipe, title: str, where: Sequence[Region]) -> Chart:
+    """Of a vector feature, which has no time axis."""
+    every = np.concatenate(list(curves.values()))
+    chart = Chart(title, bin_axis(recipe, every.shape[1]), Axis.around(title, every, logarithmic=False))
+    chart.spans([region.bins for region in where], "anomalous")
+    for (label, curve), colour in zip(curves.items(), ("ink", "normal"), strict=False):
+        chart.line(chart.x.low + 0.5 + np.arange(every.shape[1]), curve[0], colour, label * (len(curves) > 1))
+    return chart
+
+
+def side_by_side(
+    clips: Mapping[str, Values], recipe: Recipe, starts: Sequence[float], where: Sequence[Region]
+) -> list[Chart]:
+    """One or two clips' levels (frames, bins) by title, on one scale. ``where`` is marked on the first."""
+    shown = {title: _shown(levels, recipe) for title, levels in clips.items()}
+    if recipe.vector:
+        return [_curves(shown, recipe, "Level in dB" if recipe.feature.bands else "Value", where)]
+    scale = _scale(list(shown.values()))
+    charts = [
+        _spectrogram(title, heat_map(levels, scale), levels.shape, recipe, start)
+        for (title, levels), start in zip(shown.items(), starts, strict=True)
+    ]
     for region in where:
-        for first, last in region.times:
-            left, right = max(first - step / 2, extent[0]), min(last + 1.5 * step, extent[1])
-            corner, height = (left, region.bins[0] - shown.start), region.bins[1] - region.bins[0]
-            mark = Rectangle(corner, right - left, height, fill=False, color=_MARK, lw=1.5, clip_on=False, zorder=3)
-            axes[0].add_patch(mark)
-    return data_uri(figure)
+        charts[0].spans(region.times, "mark", shape="frame", y=region.bins)
+    return charts
+
+
+def window(verdict: Verdict, levels: Values, recipe: Recipe, where: Sequence[Region]) -> list[Chart]:
+    title = f"The sound from {clock(verdict.start)} to {clock(verdict.end)}"
+    return side_by_side({title: levels}, recipe, [verdict.start], where)
+
+
+def explained(explanation: Explanation, recipe: Recipe, start: float, where: Sequence[Region]) -> list[Chart]:
+    """The clip with ``where`` marked, the detector's reconstruction of it, and the error."""
+    levels = {"This clip": explanation.actual, "What the detector expected": explanation.expected}
+    charts, error = side_by_side(levels, recipe, [start] * 2, where), np.sqrt(_shown(explanation.error, recipe))
+    if recipe.vector:
+        return [*charts, _curves({"": error}, recipe, "Where they differ", where)]
+    image = heat_map(error, (0, float(error.max())), _ERRORS)
+    return [*charts, _spectrogram("Where they differ", image, error.shape, recipe, start)]

@@ -1,50 +1,45 @@
-"""The reports: each is one HTML file, with its pictures inside."""
+"""The reports, each one HTML file with its pictures inside, and the drop page's answer."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from itertools import groupby
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from train.baseline.learning import Member
+from train import wording
+from train.baseline.learning import REASONS, Member
+from train.clips.levels import in_decibels
 from train.clips.source import Source
-from train.monitor.events import Scores, clock
+from train.monitor.conclusions import conclude, tally
+from train.monitor.events import PICTURED, Event, Scores
 from train.monitor.monitoring import Monitor
-from train.monitor.verdicts import Verdict
-from train.report import charts
-from train.report.pictures import clip_picture
-from train.runs.evaluation import Decision, Evaluation, Metrics
+from train.monitor.verdicts import WORDS, Verdict
+from train.report import charts, examples, pictures
+from train.report.drawing import Chart
+from train.report.spectrograms import Recording
+from train.runs import findings
+from train.runs.evaluation import Decision, Evaluation, IdResult, Metrics
 from train.runs.fitting import Trial
 from train.runs.folder import REPORT
-from train.runs.results import clip_name, percent
+from train.runs.results import RunResult, clip_name, percent
 from train.runs.trained import TrainedDetector
 
-_MOST_CHARTS, _WORST, _MOST_ROWS = 24, 3, 500
-PAGES = Environment(loader=PackageLoader("train.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-PAGES.filters |= {"percent": percent, "clock": clock, "figure": lambda x: "-" if x is None else f"{x:.4g}"}
+_MOST_CHARTS = 24
+PAGES = Environment(loader=PackageLoader("train.report"), autoescape=True, undefined=StrictUndefined)
+PAGES.globals |= {"WORDS": WORDS, "REASONS": REASONS, "findings": findings, "tally": tally, "most_rows": 500}
+PAGES.filters |= {
+    **{each.__name__: each for each in (percent, clip_name, wording.clock, wording.counted, wording.share)},
+    "figure": lambda x: "-" if x is None else f"{x:.4g}",
+    "sentence": lambda text: f"{text[:1].upper()}{text[1:]}.",
+}
 
 
-def render(path: Path, template: str, **values: Any) -> None:
+def _render(path: Path, template: str, **values: Any) -> None:
     path.write_text(PAGES.get_template(template).render(values), "utf-8", "backslashreplace")
-
-
-def _examples(model: TrainedDetector, source: Source, decisions: Sequence[Decision]) -> list[dict[str, Any]]:
-    """A typical normal clip, then those that scored highest."""
-    ranked = sorted((decision for decision in decisions if not decision.clip.silent), key=lambda d: -d.score)
-    normal = [decision for decision in ranked if decision.clip.label == "normal"] or ranked[_WORST:]
-    chosen = [("A typical normal clip", decision) for decision in normal[len(normal) // 2 :][:1]]
-    chosen += [(f"Highest score {rank}", decision) for rank, decision in enumerate(ranked[:_WORST], 1)]
-    examples = []
-    for title, (clip, score, alarm) in chosen:
-        id_ = model.ids.find(clip.id, clip.snr)
-        explanation = model.explain(next(source.read([clip])), id_)
-        where = model.where(explanation, id_, clip.start, clip.end) if alarm else []
-        about = f"{clip_name(clip)} ({clip.id}, {clip.label or 'unlabelled'})"
-        picture = clip_picture(explanation, model.recipe, clip.start, where)
-        examples.append({"title": title, "about": about, "score": score, "where": where, "picture": picture})
-    return examples
 
 
 def write_run_report(
@@ -56,52 +51,108 @@ def write_run_report(
     fits: Sequence[Trial],
     members: Sequence[Member],
 ) -> None:
-    held_out = defaultdict(list)
+    held_out, results = defaultdict(list), evaluation.ids
     for clip, score in fits[0].held_out if fits else ():
-        held_out[model.ids.names[model.ids.find(clip.id, clip.snr)]].append(Decision(clip, score, False))
-    tested = [decision for decided in evaluation.decisions.values() for decision in decided]
-    per_id = {
-        r.name: charts.scores_of_id(evaluation.decisions[r.name], [d.score for d in held_out[r.name]], r.threshold)
-        for r in evaluation.ids[:_MOST_CHARTS]
+        name = model.ids.names[model.ids.find(clip.id, clip.snr)]
+        held_out[name].append(Decision(clip, score, score > model.thresholds[name].score))
+    # A high score without an alarm is a stopped machine's, which counts in no figure.
+    tested = {
+        r.name: [d for d in evaluation.decisions[r.name] if d.alarm or r.threshold is None or d.score <= r.threshold]
+        for r in results
     }
-    render(
+    worst = sorted(results, key=lambda r: r.auc or 0)[:_MOST_CHARTS] if results[_MOST_CHARTS:] else results
+    by_id = findings.members_by_id(model.ids, members)
+    eventful = sorted(by_id, key=lambda name: -len({(m.role, m.state) for m in by_id[name]}))[:_MOST_CHARTS]
+    pictured = [d for own in tested.values() for d in own] or [d for own in held_out.values() for d in own]
+    _render(
         folder / REPORT,
         "run.html",
         model=model,
+        monitor=Monitor(model),
         metrics=metrics,
-        results=evaluation.ids,
-        domains=sorted({domain for result in evaluation.ids for domain in result.domain_auc}),
-        per_id=per_id,
+        results=results,
+        domains=sorted({domain for result in results for domain in result.domain_auc}),
+        states={name: charts.states(by_id[name], model.baseline) for name in sorted(eventful)},
+        left_out=sorted((m for m in members if m.role != "learnt"), key=lambda m: -m.misfit),
+        misfits=examples.left_out(model, source, members),
+        scores={r.name: charts.scores(tested[r.name], [d.score for d in held_out[r.name]], r.threshold) for r in worst},
         losses=charts.losses([fit.history for fit in fits]) if fits and fits[0].history else None,
-        examples=_examples(model, source, tested or [decision for own in held_out.values() for decision in own]),
+        examples=examples.highest(model, source, pictured),
     )
 
 
+def write_comparison(
+    folder: Path, runs: Mapping[str, Sequence[RunResult]], table: list[list[str]], notes: list[str], trials: int
+) -> None:
+    """``runs`` holds each method's results. Methods are ranked only if they were measured on the same machines."""
+    aucs = {method: {r.machine: r.auc for r in results if r.auc is not None} for method, results in runs.items()}
+    machines = {machine for own in aucs.values() for machine in own}
+    means = {method: fmean(own.values()) for method, own in aucs.items() if own and len(own) == len(machines)}
+    _render(
+        folder / REPORT,
+        "comparison.html",
+        ranking=sorted(means.items(), key=lambda item: -item[1]),
+        overall={
+            method: findings.overall([replace(id_, name=f"{r.machine} {id_.name}") for r in own for id_ in r.ids])
+            for method, own in runs.items()
+        },
+        runs=[(result, method) for method, results in runs.items() for result in results],
+        table=table,
+        notes=notes,
+        trials=trials,
+    )
+
+
+def write_classifier_report(folder: Path, metrics: Metrics, histories: Sequence[Sequence[Any]]) -> None:
+    """Classes alternate between a machine's normal and its anomaly. Naming any machine's anomaly is an alarm."""
+    confusion, names = np.array(metrics["confusion"]), list(metrics["classes"])
+    clips, alarms = (part.sum(1).reshape(-1, 2).tolist() for part in (confusion, confusion[:, 1::2]))
+    machines = zip(names[::2], clips, alarms, strict=True)
+    results = [IdResult(name.rpartition("/")[0], 0, None, *own, *raised) for name, own, raised in machines]
+    page = {"metrics": metrics, "results": results, "right": int(confusion.trace()), "clips": int(confusion.sum())}
+    _render(folder / REPORT, "classifier.html", losses=charts.losses(histories), **page)
+
+
 def write_timeline(path: Path, monitor: Monitor, scores: Scores, worst: Sequence[Verdict]) -> None:
-    whole = [verdict for verdict in scores.verdicts if verdict.window is None]
-    windows = (verdict for verdict in scores.verdicts if verdict.window is not None)
-    long = [(name, list(own)) for name, own in groupby(windows, lambda verdict: verdict.path)]
-    events = {name: list(own) for name, own in groupby(scores.events, lambda event: event.path)}
-    drawn = sorted(long, key=lambda recording: recording[0] not in events)[:_MOST_CHARTS]
-    examples = [
-        {
-            "title": f"Highest score {rank}",
-            "about": verdict.path + ("" if verdict.window is None else f" at {clock(verdict.start)}"),
-            "score": verdict.score,
-            "where": verdict.where,
-            "picture": clip_picture(monitor.explain(verdict), monitor.model.recipe, verdict.start, verdict.where),
-        }
-        for rank, verdict in enumerate(worst, 1)
-    ]
-    render(
+    model, whole = monitor.model, [verdict for verdict in scores.verdicts if verdict.window is None]
+    windows: dict[str, list[Verdict]] = defaultdict(list)
+    for verdict in scores.verdicts:
+        if verdict.window is not None:
+            windows[verdict.path].append(verdict)
+    events: dict[str, dict[int, Event]] = defaultdict(dict)
+    for number, event in enumerate(scores.events, 1):
+        events[event.path][number] = event
+    drawn = sorted(windows, key=lambda name: name not in events)[:_MOST_CHARTS]
+
+    def picture(v: Verdict) -> list[Chart]:
+        return [] if v.value is None else pictures.window(v, in_decibels(v.value, model.recipe), model.recipe, v.where)
+
+    def example(rank: int, v: Verdict) -> examples.Example:
+        about = v.path + f" at {wording.clock(v.start)}" * (v.window is not None) + f": score {v.score:.4g}."
+        drawn = pictures.explained(monitor.explain(v), model.recipe, v.start, v.where)
+        return examples.Example(f"Highest score {rank}", about, v.remark, drawn)
+
+    _render(
         path,
         "timeline.html",
-        model=monitor.model,
+        model=model,
         scores=scores,
-        alarms=[verdict for verdict in scores.verdicts if verdict.anomalous],
-        timelines=[(name, charts.timeline(own, events.get(name, []))) for name, own in drawn],
-        undrawn=len(long) - len(drawn),
-        whole=charts.timeline(whole, []) if whole else None,
-        examples=examples,
-        most_rows=_MOST_ROWS,
+        conclusion=conclude(scores.verdicts, scores.events, model.options.false_alarm),
+        alarms=[verdict for verdict in scores.verdicts if verdict.alarm],
+        timelines={name: charts.timeline(windows[name], events[name]) for name in drawn},
+        undrawn=len(windows) - len(drawn),
+        whole=charts.timeline(whole, {}) if whole else None,
+        pictured=[picture(event.worst) for event in scores.events[:PICTURED]],
+        examples=[example(*each) for each in enumerate(worst, 1)],
+    )
+
+
+def answer(model: TrainedDetector, scores: Scores, worst: Verdict, recording: Recording) -> str:
+    """What the drop page shows for one recording. ``worst`` is pictured only if there is no event."""
+    return PAGES.get_template("answer.html").render(
+        scores=scores,
+        worst=worst,
+        conclusion=conclude(scores.verdicts, scores.events, model.options.false_alarm),
+        timeline=charts.timeline(scores.verdicts, dict(enumerate(scores.events, 1))) if scores.rules else None,
+        pictured=list(map(recording.charts, [event.worst for event in scores.events[:PICTURED]] or [worst])),
     )

@@ -11,6 +11,7 @@ from train.baseline.baseline import Baseline
 from train.baseline.learning import REASONS, Member
 from train.clips.ids import Ids
 from train.files import read_json, reporting_damage, write_csv
+from train.runs import findings
 from train.runs.evaluation import Decision, IdResult, Metrics, mean_over_trials
 from train.runs.folder import BASELINE, METRICS
 
@@ -46,22 +47,22 @@ class RunResult(Result):
 
     def summary(self) -> str:
         metrics, ids = self.metrics, self.ids
+        lines, several = findings.lead(metrics, ids), len(ids) > 1 and any(r.normals or r.anomalies for r in ids)
+        per_id = [f"  {finding.name}: {finding.text}" for finding in findings.per_id(ids) if several]
         if self.auc is None:
-            faults = any(r.anomalies for r in ids)
-            lacking = "normal test clips beside its anomalies" if faults else "labelled anomalies"
-            lines = [f"There is nothing to evaluate: no ID of {self.machine} has {lacking}."]
-            if normals := sum(r.normals for r in ids):
-                lines.append(f"{sum(r.false_alarms for r in ids):,} of {normals:,} normal clips raised an alarm.")
-            return "\n".join(lines)
+            return "\n".join(lines + per_id)
+        lines[1:1] = per_id
         means = mean_over_trials(metrics)
         rows = [[r.name, r.normals, r.anomalies, *map(percent, means.get(r.name, (None, None)))] for r in ids]
         mean = ["mean", "", "", *(percent(metrics[name], metrics.get(f"{name}_std")) for name in ("auc", "pauc"))]
-        lines = [console.table([[self.machine, "normal", "anomaly", "AUC", "pAUC"], *rows, mean])]
+        lines += ["", console.table([[self.machine, "normal", "anomaly", "AUC", "pAUC"], *rows, mean])]
         if "official" in metrics:
             lines.append(f"DCASE score over both domains: {percent(metrics['official'], metrics.get('official_std'))}")
         if "trials" in metrics:
-            lines.append(f"Means of {len(metrics['trials'])} trials, ± their standard deviation.")
-        return "\n".join(lines)
+            lines.append(
+                f"Means of {len(metrics['trials'])} trials, ± their standard deviation. Counts are the first's."
+            )
+        return "\n".join([*lines, findings.AUC, findings.PAUC])
 
 
 def percent(fraction: float | None, spread: float | None = None) -> str:
