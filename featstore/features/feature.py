@@ -111,6 +111,11 @@ class Feature(_Parameters):
         return {}
 
     @property
+    def bandwidth_bin(self) -> int | None:
+        """A bin outside ``bands`` that jumps by many dB when a filter empties the highest frequencies."""
+        return None
+
+    @property
     def parts(self) -> dict[str, tuple["Feature", slice]]:
         """For a vector made of other features' time means: each by name, with its place in the vector."""
         return {}

@@ -63,6 +63,10 @@ class Mixed(Spectral):
         return {0: self.n_mels**0.5}  # the first MFCC
 
     @property
+    def bandwidth_bin(self) -> int:
+        return self.parts["contrast"][1].stop - 1
+
+    @property
     def bands(self) -> Bands | None:
         mel, place = self.parts["mel"]
         return mel.bands and mel.bands._replace(bins=place)

@@ -82,7 +82,7 @@ class Baseline:
         assert self.gains is not None and self.off_levels is not None
 
         bands, usual = means[spectrum.bins], self.centres[own, spectrum.bins]
-        kept = max(spectrum.kept_bands(bands, each) for each in usual)
+        kept = max(spectrum.kept_bands(means, centre) for centre in self.centres[own])
         state, gain = self.place(means, id_, kept)
         tolerated = float(np.clip(gain, *self.gains[state]))
         if kept < len(bands):
@@ -90,7 +90,7 @@ class Baseline:
             levels = levels - gain * spectrum.response
             levels = spectrum.restored(levels, kept, self.centres[state], self.deviations, self.examples[state])
             value = spectrum.from_decibels(levels + gain * spectrum.response).reshape(value.shape).astype(np.float32)
-        cutoff = None if spectrum.is_ordinary(kept) or kept == len(bands) else float(spectrum.edges[kept])
+        cutoff = None if kept >= spectrum.ordinary_bands else float(spectrum.edges[kept])
         loudness = Loudness.of(bands[:kept])
         quiet = loudness.is_stopped_beside(min(Loudness.of(each[:kept]) for each in usual))
         off = bool(loudness.level <= self.off_levels[id_] + _OFF_MARGIN_DB)

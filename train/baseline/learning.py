@@ -20,7 +20,9 @@ from train.clips.source import Source
 
 log = logging.getLogger(__name__)
 _OUTLIER = 5.0  # robust standard deviations
+_MOST, _BEYOND_MOST = 0.88, 2.0  # an outlier also lies this many times as far out as that share of the clips
 _UNUSUAL, _MOST_UNUSUAL, _UNUSUAL_FROM = 2.0, 0.08, 50  # the same; the share of a state; and its fewest clips
+_SCREENED = {"mean": 1, "flux": 1, "loudest": 0.5}  # views and their weights: a passing knock shows in the last
 _STATES_APART_DB = 2.0
 _DEVIATIONS, _EXAMPLE_FRAMES = 256, 400
 Role = Literal["learnt", "unusual", "outlier", "off", "odd-length"]
@@ -43,14 +45,11 @@ class Member(NamedTuple):
     gain: float = 0.0
 
 
-def _views(source: Source, clips: Sequence[Clip]) -> list[Values]:
-    """Each clip's mean levels and, of frames, its loudest levels, in which a fault in strokes shows."""
-    names = ["mean"] if source.recipe.vector else ["mean", "loudest"]
-    views = np.empty((len(names), len(clips), source.bins), np.float32)
-    for row, value in enumerate(source.read(clips)):
-        levels = in_decibels(value, source.recipe)
-        views[:, row] = [VIEWS[name](levels) for name in names]
-    return list(views)
+def _views(source: Source, clips: Sequence[Clip]) -> dict[str, Values]:
+    names = ["mean"] if source.recipe.vector else list(_SCREENED)
+    levels = (in_decibels(value, source.recipe) for value in source.read(clips))
+    rows = [[VIEWS[name](clip) for name in names] for clip in levels]
+    return {name: np.stack(view) for name, view in zip(names, zip(*rows, strict=True), strict=True)}
 
 
 def _centres(means: Values, spectrum: Spectrum | None, scale: Values) -> Values:
@@ -60,17 +59,21 @@ def _centres(means: Values, spectrum: Spectrum | None, scale: Values) -> Values:
         points = bands - gain_between(bands - np.median(bands, 0))[:, None]
     else:
         points = (means - np.median(means, 0)) / scale
-    labels = states.nearest(points, states.centres_of_states(points, _STATES_APART_DB if spectrum else 0))
+    labels = states.running_states(points, _STATES_APART_DB if spectrum else 0)
     return np.stack([np.median(means[labels == label], 0) for label in np.unique(labels)])
 
 
 def _roles(misfit: Values, in_state: NDArray[np.intp], trusted: NDArray[np.bool_]) -> list[Role]:
     """A hidden fault often looks no stranger than a noisy hour. So the worst few are not learnt, healthy or not."""
-    limits = np.full(len(misfit), _OUTLIER)
-    for state in np.flatnonzero(np.bincount(in_state) >= _UNUSUAL_FROM):
-        limits[in_state == state] = max(_UNUSUAL, np.quantile(misfit[in_state == state], 1 - _MOST_UNUSUAL))
-    scores = zip(np.where(trusted, 0, misfit), limits, strict=True)
-    return ["outlier" if score > _OUTLIER else "unusual" if score > limit else "learnt" for score, limit in scores]
+    roles: list[Role] = ["learnt"] * len(misfit)
+    for state in np.unique(in_state):
+        own = np.flatnonzero(in_state == state)
+        # Where many clips lie far out, that is the machine's variety.
+        outlier = max(_OUTLIER, _BEYOND_MOST * np.quantile(misfit[own], _MOST, method="lower"))
+        unusual = max(_UNUSUAL, np.quantile(misfit[own], 1 - _MOST_UNUSUAL)) if len(own) >= _UNUSUAL_FROM else outlier
+        for i in own[(misfit[own] > unusual) & ~trusted[own]]:
+            roles[i] = "outlier" if misfit[i] > outlier else "unusual"
+    return roles
 
 
 def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member], means: Values) -> None:
@@ -81,7 +84,9 @@ def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member
     deviations, examples = means[learnt] - baseline.centres[in_state], []
     for state in range(len(baseline.owners)):
         gains = [m.gain for m in members if m.state == state and m.role != "outlier"]
-        baseline.gains[state] = np.quantile(gains, [0.01, 0.99]) + GAIN_TOLERANCE_DB * np.array([-1, 1])
+        # The machine's own level varies too, and few clips understate by how much.
+        natural = 3 * np.std(gains) * (len(gains) + 1) / max(len(gains) - 1, 1)
+        baseline.gains[state] = np.mean(gains) + (natural + GAIN_TOLERANCE_DB) * np.array([-1, 1])
         typical = members[learnt[in_state == state][abs(deviations[in_state == state]).sum(1).argmin()]].clip
         examples.append(in_decibels(next(source.read([typical])), source.recipe))
     frames = min(_EXAMPLE_FRAMES, *map(len, examples))
@@ -96,7 +101,7 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
         _views(source, clips),
         np.array(ids.indices(clips)),
     )
-    means = views[0]
+    means = views["mean"]
     trusted = np.array([c.domain == "target" or any(fnmatchcase(c.path, p) for p in trust) for c in clips])
     odd, off = np.zeros(len(clips), bool), np.zeros(len(clips), bool)
     off_levels = np.full(len(ids), np.nan, np.float32)
@@ -119,13 +124,16 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
     in_state, gain = map(np.array, zip(*(baseline.place(means[i], owner[i]) for i in running), strict=True))
     used, in_state = np.unique(in_state, return_inverse=True)
     baseline.owners, baseline.centres = owners[used], baseline.centres[used]
-    views = [view[running] - (np.outer(gain, spectrum.response) if spectrum else 0) for view in views]
+    views = {name: view[running] for name, view in views.items()}
+    for name in views.keys() & {"mean", "loudest"} if spectrum else ():
+        views[name] -= np.outer(gain, spectrum.response)
     same_unit = source.recipe.feature.bands is not None and not source.recipe.vector
-    misfit = screening.misfit([view.astype(np.float32) for view in views], in_state, same_unit=same_unit)
+    each = (_SCREENED[n] * screening.misfit(v, in_state, owner[running], same_unit=same_unit) for n, v in views.items())
+    misfit = np.max(list(each), 0)
     members = [Member(clip, "odd-length" if odd[i] else "off") for i, clip in enumerate(clips)]
     for row, (i, role) in enumerate(zip(running.tolist(), _roles(misfit, in_state, trusted[running]), strict=True)):
         members[i] = Member(clips[i], role, int(in_state[row]), float(misfit[row]), float(gain[row]))
     if spectrum and gains is not None:
         baseline.gains = gains[used]
-        _model_recorder(baseline, source, [members[i] for i in running], views[0].astype(np.float32))
+        _model_recorder(baseline, source, [members[i] for i in running], views["mean"])
     return baseline, members

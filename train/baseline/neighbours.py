@@ -30,6 +30,11 @@ def whitener(covariance: NDArray[Any], floor: float, power: float) -> Values:
     return (vectors / (values.clip(min=0) + floor * values.mean() + _TINY) ** power).astype(np.float32)
 
 
+def left_out(distances: Values) -> Values:
+    """The squared distances of the vectors that made a whitener, each as if it had been left out (Sherman-Morrison)."""
+    return distances / np.maximum(1 - distances / len(distances), 1e-3)
+
+
 def rebuild(
     points: Values, bank: Values, count: int, hide: Callable[[slice, Values], None] | None = None
 ) -> tuple[NDArray[np.intp], Values]:
@@ -98,7 +103,7 @@ class Neighbours(NamedTuple):
         residual = scaled - mixed(scaled, *rebuild(bank, bank, count, hide_own_block))
         whitening = whitener(residual.T @ residual / n, _SHRINKAGE + residual.shape[1] / n, 0.5)
         distances = np.square(residual @ whitening).sum(1)
-        own = np.log(distances / np.maximum(1 - distances / n, 1e-3) + _TINY)  # leave-one-out, by Sherman-Morrison
+        own = np.log(left_out(distances) + _TINY)
         return cls(basis / scale @ rotation, bank, back @ whitening, own, back @ (basis * scale).T, np.array([count]))
 
     def score(self, vectors: Values) -> tuple[Values, Values]:

@@ -12,8 +12,8 @@ from featstore import Recipe
 from train.clips.levels import Values, decibel_factors
 
 GAIN_TOLERANCE_DB = 3.0
-_ALTERED_DB = 3  # a band that is this much quieter than usual may be on a filter's slope
-_EDGE, _EDGE_DROP_DB, _DROP_DB = 0.8, 10, 25  # a drop that starts above this share of the highest band may be smaller
+_SLOPE_DB, _LOST_DB, _DEEP_DB = 3, 10, 25  # quieter than usual: on a filter's slope, beyond it, and far beyond it
+_EDGE_BANDS = 2  # that a steep filter touches below its edge
 _ORDINARY_HZ, _ORDINARY_SHARES = 10_000, (0.45, 0.75)  # an ordinary codec keeps this much, within these shares
 _EMPTY_DB = 70  # below the loudest band, the training audio had itself been filtered
 _MASKED_DB = 30  # below the loudest band, codecs spend no bits
@@ -37,6 +37,7 @@ class Spectrum(NamedTuple):
     edges: NDArray[np.float64]
     factors: Values  # per bin: 10 for a power, 20 for a magnitude, else 0
     response: Values  # per bin, the change of its level for each dB of gain
+    bandwidth_bin: int | None
 
     @classmethod
     def of(cls, recipe: Recipe, width: int) -> Self | None:
@@ -46,7 +47,7 @@ class Spectrum(NamedTuple):
         response[bands.bins] = 1
         for bin_, change in recipe.feature.level_bins.items():
             response[bin_] = change
-        return cls(bands.bins, bands.edges, decibel_factors(recipe, width), response)
+        return cls(bands.bins, bands.edges, decibel_factors(recipe, width), response, recipe.feature.bandwidth_bin)
 
     def rates(self) -> tuple[Values, Values]:
         """A gain of g dB multiplies each bin by exp(g * the first), and adds g * the second."""
@@ -62,21 +63,29 @@ class Spectrum(NamedTuple):
         linear = self.factors > 0
         return np.where(linear, 10 ** np.where(linear, levels / np.maximum(self.factors, 1), 0), levels)
 
-    def kept_bands(self, spectrum: Values, usual: Values) -> int:
+    def kept_bands(self, means: Values, centre: Values) -> int:
         """How many bands, from the lowest, the recorder has passed as the training audio's did.
 
-        A filter leaves a drop that runs to the highest band and is deep, which a change in the machine does not.
+        A filter leaves a drop that runs to the highest band and is deep or steep. A change in the machine does not.
         """
-        change = spectrum - usual
+        usual = centre[self.bins]
+        change = means[self.bins] - usual
         change -= np.median(change[: -(-len(change) // 4)])
         change = np.where(usual < usual.max() - _EMPTY_DB, -abs(change), change)
-        kept = int(np.flatnonzero(change > -_ALTERED_DB).max(initial=0)) + 1
-        needed = _EDGE_DROP_DB if self.edges[kept] >= _EDGE * self.edges[-1] else _DROP_DB
-        return kept if change[kept:].min(initial=0) <= -needed else len(change)
+        edge, slope = (int(np.flatnonzero(change > -drop).max(initial=0)) + 1 for drop in (_LOST_DB, _SLOPE_DB))
+        lowest, kept = change[edge:].min(initial=np.inf), max(edge - _EDGE_BANDS, 1)
+        if kept < self.ordinary_bands and lowest <= -_DEEP_DB:
+            return min(slope, kept)
+        if self.bandwidth_bin is not None and abs(means - centre)[self.bandwidth_bin] > _NEW_SOUND_DB:
+            return self.ordinary_bands  # a mean of powers blurs the edge
+        steep = kept >= self.ordinary_bands and lowest <= max(-_DEEP_DB, change[kept - 1] - _LOST_DB)
+        return kept if steep else len(change)
 
-    def is_ordinary(self, kept: int) -> bool:
-        """Whether another usual rate, or a usual codec, keeps no more bands."""
-        return bool(self.edges[kept] >= np.clip(_ORDINARY_HZ, *(share * self.edges[-1] for share in _ORDINARY_SHARES)))
+    @property
+    def ordinary_bands(self) -> int:
+        """How many bands any usual rate or codec keeps."""
+        hertz = np.clip(_ORDINARY_HZ, *(share * self.edges[-1] for share in _ORDINARY_SHARES))
+        return int(np.searchsorted(self.edges, hertz))
 
     def restored(self, levels: Values, kept: int, centre: Values, deviations: Values, example: Values) -> Values:
         """``levels`` (frames, bins) with the lost bands filled in from the rest, as healthy clips would have them.
@@ -99,5 +108,6 @@ class Spectrum(NamedTuple):
         shared = (old @ texture[:, lost] / (old @ old + 1e-6)).clip(0, 1)
         filled = levels.copy()
         filled[:, lost] = means + texture[:, lost] + np.outer(new - new.mean() - old, shared)
-        new_sound = np.isin(np.arange(len(centre)), band[:kept]) & (levels > np.maximum(centre + _NEW_SOUND_DB, filled))
+        audible = np.isin(np.arange(len(centre)), band[usual >= usual.max() - _EMPTY_DB])
+        new_sound = audible & (levels > np.maximum(centre + _NEW_SOUND_DB, filled))
         return np.where(new_sound, levels, filled)

@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 from train.baseline import neighbours
 from train.clips.levels import Values
 
-FEWEST_CLIPS = 10  # in a state; fewer cannot outvote one of their number
-_ROUNDS = 3
-_TRUSTED = 0.8  # the share of the clips that each round measures the others against
-_SKIPPED = 0.04  # the share of a state's clips, a clip's nearest, that may be the same fault and so cannot explain it
+_FEWEST_CLIPS = 10  # in a state; fewer cannot outvote one of their number
+_TRUSTED = (0.95, 0.8, 0.8)  # the share of the clips that each round measures the others against
+_SKIPPED = 0.04  # the share of a machine's clips, a clip's nearest, that may be the same fault and so cannot explain it
 _BANK, _NEIGHBOURS = 2048, 40
-_METRIC_WHITENING, _SHRINKAGE = 0.3, 0.05
+_METRIC_WHITENING, _SHRINKAGE = 0.3, 0.01
 _LOCALITY, _LOCAL_SIZE = 0.4, 20
 _LEAST_SPREAD = 0.2  # of the logarithm of the squared distance
 Indices = NDArray[np.intp]
@@ -28,48 +27,46 @@ def _robust_deviations(values: Values, states: Indices) -> Values:
 
 
 def _whitener(vectors: Values, floor: float, power: float) -> Values:
-    return neighbours.whitener(vectors.T @ vectors / len(vectors), floor + vectors.shape[1] / len(vectors) / 4, power)
+    return neighbours.whitener(vectors.T @ vectors / len(vectors), floor + vectors.shape[1] / len(vectors) / 10, power)
 
 
-def _round(vectors: Values, states: Indices, trusted: Indices) -> Values:
-    """Rebuild each clip from trusted ones, as ``signature`` does, but never from those most like it."""
-    centres = {state: vectors[trusted[states[trusted] == state]].mean(0) for state in np.unique(states[trusted])}
-    centred = vectors - np.stack([centres.get(state, vectors[0]) for state in states])
+def _round(vectors: Values, states: Indices, ids: Indices, trusted: NDArray[np.bool_]) -> Values:
+    """Rebuild each clip from others, as ``signature`` does, but not from those that may share a fault with it.
+
+    Those are the clips of its own machine that are nearest to it, or not trusted. Another machine's clip that sounds
+    alike shows a shared background.
+    """
+    centred = vectors - np.stack([vectors[trusted & (states == state)].mean(0) for state in np.unique(states)])[states]
+    bank = np.arange(len(vectors))[:: -(-len(vectors) // _BANK)]
     points = centred @ _whitener(centred[trusted], 1e-3, _METRIC_WHITENING)
-    in_bank = np.bincount(states[trusted], minlength=states.max() + 1)
-    skipped = np.ceil(_SKIPPED / _TRUSTED * in_bank).astype(int) + 1  # and itself
+    in_bank = np.bincount(ids[bank[trusted[bank]]], minlength=ids.max() + 1)
+    skipped = np.ceil(_SKIPPED * np.bincount(ids[bank], minlength=len(in_bank))).astype(int) + 1  # and itself
 
     def hide(rows: slice, distances: Values) -> None:
-        for state in np.unique(states[rows]):
-            cells = np.ix_(states[rows] == state, states[trusted] == state)
-            if (own := distances[cells]).shape[1] > skipped[state]:
-                own[own < np.partition(own, skipped[state])[:, skipped[state], None]] = np.inf
+        distances[(ids[rows, None] == ids[bank]) & ~trusted[bank]] = np.inf
+        for id_ in np.unique(ids[rows]):
+            cells, skip = np.ix_(ids[rows] == id_, ids[bank] == id_), skipped[id_]
+            if (own := distances[cells]).shape[1] > skip:
+                own[own < np.partition(own, skip)[:, skip, None]] = np.inf
                 distances[cells] = own
 
-    count = int(min(_NEIGHBOURS, len(trusted) - skipped.max()))
-    nearest, weights = neighbours.rebuild(points, points[trusted], count, hide)
-    residual = centred - neighbours.mixed(centred[trusted], nearest, weights)
-    distances = np.log(np.square(residual @ _whitener(residual[trusted], _SHRINKAGE, 0.5)).sum(1) + 1e-12)
-    return _robust_deviations(distances - _LOCALITY * distances[trusted][nearest[:, :_LOCAL_SIZE]].mean(1), states)
+    count = int(min(_NEIGHBOURS, in_bank.sum() - skipped.max()))
+    nearest, weights = neighbours.rebuild(points, points[bank], count, hide)
+    residual = centred - neighbours.mixed(centred[bank], nearest, weights)
+    distances = np.square(residual @ _whitener(residual[trusted], _SHRINKAGE, 0.5)).sum(1)
+    distances[trusted] = neighbours.left_out(distances[trusted])
+    distances = np.log(distances + 1e-12)
+    return _robust_deviations(distances - _LOCALITY * distances[bank][nearest[:, :_LOCAL_SIZE]].mean(1), states)
 
 
-def misfit(views: Sequence[Values], states: Indices, *, same_unit: bool) -> Values:
-    """Each clip's distance from the rest, in robust standard deviations of its state; the largest over ``views``."""
+def misfit(view: Values, states: Indices, ids: Indices, *, same_unit: bool) -> Values:
+    """Each clip's distance from the rest, in robust standard deviations of its state. States count from 0."""
     sizes = np.bincount(states)[states]
-    scores = np.zeros(len(states), np.float32)
-    if sizes.max() < FEWEST_CLIPS:
-        return scores
-    views = [
-        neighbours.standardised(view - np.median(view, 0).astype(np.float32), same_unit=same_unit) for view in views
-    ]
-    # The first round trusts the clips that lie nearest their state's median.
-    for view in views:
-        medians = {state: np.median(view[states == state], 0) for state in np.unique(states)}
-        distances = np.log(np.square(view - np.stack([medians[state] for state in states])).sum(1) + 1e-12)
-        scores = np.maximum(scores, _robust_deviations(distances, states))
-    share = 0.95
-    for _ in range(_ROUNDS):
-        trusted = np.flatnonzero(scores <= np.quantile(scores, share))
-        trusted, share = trusted[:: -(-len(trusted) // _BANK)], _TRUSTED
-        scores = np.max([_round(view, states, trusted) for view in views], 0)
-    return np.where(sizes >= FEWEST_CLIPS, scores, 0)
+    if sizes.max() < _FEWEST_CLIPS:
+        return np.zeros(len(states), np.float32)
+    view = neighbours.standardised(view - np.median(view, 0).astype(np.float32), same_unit=same_unit)
+    medians = np.stack([np.median(view[states == state], 0) for state in np.unique(states)])
+    scores = _robust_deviations(np.log(np.square(view - medians[states]).sum(1) + 1e-12), states)
+    for share in _TRUSTED:
+        scores = _round(view, states, ids, scores <= max(np.quantile(scores, share), 0))
+    return np.where(sizes >= _FEWEST_CLIPS, scores, 0)

@@ -13,6 +13,7 @@ _SMOOTH = 0.6  # of the running machine's roughness
 _RUNNING_SHARE = 0.15  # the least of a baseline in which the machine is taken to run
 _FEWEST_CLIPS, _LEAST_SHARE = 5, 0.05  # in a state; a smaller cluster may as well be a fault
 _MOST_STATES, _MOST_CLUSTERED = 12, 2000
+_LASTING_CLIPS = 3  # outside the commonest state, for each change of state
 _APART_ON_LINE, _APART_IN_ALL = 5.0, 1.5  # between two states: standard deviations along their axis, and radii
 
 
@@ -43,7 +44,7 @@ def stopped(spectra: Values) -> NDArray[np.bool_]:
     return np.array([clip.is_stopped_beside(running) for clip in each])
 
 
-def nearest(points: Values, centres: Values) -> NDArray[np.intp]:
+def _nearest(points: Values, centres: Values) -> NDArray[np.intp]:
     return (np.square(centres).sum(1) / 2 - points @ centres.T).argmin(1)
 
 
@@ -61,7 +62,7 @@ def _pieces(points: Values, count: int) -> list[Values]:
             break
         pieces[widest : widest + 1] = pieces[widest][side], pieces[widest][~side]
     for _ in range(10):
-        labels = nearest(points, np.stack([piece.mean(0) for piece in pieces]))
+        labels = _nearest(points, np.stack([piece.mean(0) for piece in pieces]))
         pieces = [points[labels == label] for label in np.unique(labels)]
     return pieces
 
@@ -76,21 +77,28 @@ def _separation(a: Values, b: Values) -> float:
     return distance / max(float(_APART_ON_LINE * along), float(_APART_IN_ALL * radius), 1e-30)
 
 
-def centres_of_states(points: Values, least_distance: float) -> Values:
-    """The centre of each cluster that stands well apart from the others, the largest first.
-
-    The points are cut into many pieces, and pieces that touch are joined again. ``least_distance`` is a root mean
-    square over the columns.
-    """
-    points = points[:: -(-len(points) // _MOST_CLUSTERED)]
-    fewest = max(_FEWEST_CLIPS, _LEAST_SHARE * len(points))
-    pieces = _pieces(points, min(_MOST_STATES, len(points) // _FEWEST_CLIPS))
-    pieces = [piece for piece in pieces if len(piece) > 2] or [points]
+def _clusters(points: Values, pieces: list[Values], least_distance: float, separation: float) -> NDArray[np.intp]:
+    """Join the pieces that touch. Returns each point's nearest large cluster, of which 0 is the largest."""
     owners = list(range(len(pieces)))
     for (i, a), (j, b) in combinations(enumerate(pieces), 2):
         close = np.sqrt(np.square(a.mean(0) - b.mean(0)).mean()) < least_distance
-        if owners[i] != owners[j] and (close or _separation(a, b) < 1):
+        if owners[i] != owners[j] and (close or _separation(a, b) < separation):
             owners = [owners[i] if owner == owners[j] else owner for owner in owners]
     joined = [np.vstack([p for p, own in zip(pieces, owners, strict=True) if own == o]) for o in sorted(set(owners))]
-    states = sorted((cluster for cluster in joined if len(cluster) >= fewest), key=len, reverse=True)
-    return np.stack([np.median(cluster, 0) for cluster in states or [points]])
+    fewest = max(_FEWEST_CLIPS, _LEAST_SHARE * sum(map(len, pieces)))
+    large = sorted((cluster for cluster in joined if len(cluster) >= fewest), key=len, reverse=True)
+    return _nearest(points, np.stack([np.median(cluster, 0) for cluster in large or [points]]))
+
+
+def running_states(points: Values, least_distance: float) -> NDArray[np.intp]:
+    """The state of each clip of one machine, given in order of time. ``least_distance`` is a root mean square.
+
+    Kinds of background noise make clusters too, but they come and go from clip to clip, and lie closer together.
+    """
+    sample = points[:: -(-len(points) // _MOST_CLUSTERED)]
+    pieces = _pieces(sample, min(_MOST_STATES, len(sample) // _FEWEST_CLIPS))
+    pieces = [piece for piece in pieces if len(piece) > 2] or [sample]
+    labels = _clusters(points, pieces, least_distance, 1)
+    changes = np.count_nonzero(np.diff(labels))
+    lasting = changes <= (len(labels) - np.bincount(labels).max()) / _LASTING_CLIPS
+    return labels if lasting else _clusters(points, pieces, least_distance, 2)
