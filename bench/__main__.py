@@ -85,7 +85,8 @@ def accuracy(
         Option(exists=True, envvar="FEATSTORE_TEST_DATA", help="A folder with mimii/, gear/ and the mean log-mels."),
     ],
     part: Annotated[
-        list[str] | None, Option(help="Only these: detectors, signature, fc-unet, comparison, classifier.")
+        list[str] | None,
+        Option(help="Only these: detectors, baseline, plant, signature, fc-unet, comparison, classifier."),
     ] = None,
     seeds: Annotated[int, Option(min=1)] = 1,
 ) -> None:

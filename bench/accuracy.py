@@ -1,12 +1,11 @@
 """Accuracy on real recordings: the detectors beside their peers, what each design choice adds, and the classifier."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 import numpy as np
@@ -15,84 +14,62 @@ from sklearn.neighbors import NearestNeighbors
 
 import featstore
 import train
-from bench import protocols, report
-from bench.protocols import Scorer, Task, fitted
-from featstore import Clip
-from train.baseline.selection import hold_out
-from train.baseline.thresholds import Scored
-from train.detectors import neighbours
+from bench import plant, protocols, report
+from bench.protocols import Outcome, Scorer, Task, fitted
+from train.baseline import neighbours
+from train.baseline.persistence import GAP, rule_for
 from train.detectors.fc_unet import FcUnetDetector
 from train.detectors.signature import Signature
 from train.models import detector_class
 
 log = logging.getLogger("featstore.bench")
-PARTS = ("detectors", "signature", "fc-unet", "comparison", "classifier")
+_SAME_MODE = 0.15  # with more false alarms than this, the machine has changed its mode
+PARTS = ("detectors", "baseline", "plant", "signature", "fc-unet", "comparison", "classifier")
 AUDIO, HARDEST = "audio", "mean, -6dB"
 _GEAR_GROUPS = r"_(\d+)_\d+\."
 Sets = Mapping[str, Sequence[Task]]
 
 
-def _mixture(x: Any, seed: int) -> Callable[[Any], Any]:
-    """Four full components, or one diagonal one where there are too few clips. Its best of five settings."""
-    many = len(x) > x.shape[1]
-    model = GaussianMixture(
-        4 if many else 1, covariance_type="full" if many else "diag", reg_covar=0.03, random_state=seed
-    )
-    model.fit(x)
-    return lambda new: -model.score_samples(new)
+class _Peer(NamedTuple):
+    """A scikit-learn model in the place of ``signature``'s neighbour scorer, so on the same views, IDs and baseline."""
+
+    distance: Callable[[Any], Any]
+
+    def score(self, vectors: Any) -> tuple[Any, Any]:
+        return self.distance(vectors), vectors
 
 
-def _nearest(x: Any, seed: int) -> Callable[[Any], Any]:
-    model = NearestNeighbors(n_neighbors=1).fit(x)
-    return lambda new: model.kneighbors(new)[0].mean(1)
+class _Mixture(_Peer):
+    @classmethod
+    def fit(cls, vectors: Any, *_: Any, **__: Any) -> _Peer:
+        """Four full components, or one diagonal one where there are too few clips. Its best of five settings."""
+        many, x = len(vectors) > 4 * vectors.shape[1], vectors.astype(np.float64)
+        model = GaussianMixture(
+            4 if many else 1, covariance_type="full" if many else "diag", reg_covar=0.03, random_state=0
+        )
+        peak = model.fit(x).score_samples(model.means_).max()
+        return cls(lambda new: np.log(np.maximum(peak - model.score_samples(new.astype(np.float64)), 1e-6)))
 
 
-def _peer(fit: Callable[[Any, int], Callable[[Any], Any]]) -> Scorer:
-    """A scikit-learn model per ID, on the time-mean log-mel. A second one, without some clips, scores those."""
+class _Nearest(_Peer):
+    @classmethod
+    def fit(cls, vectors: Any, *_: Any, **__: Any) -> _Peer:
+        model = NearestNeighbors(n_neighbors=1).fit(vectors)
+        return cls(lambda new: np.log(model.kneighbors(new)[0][:, 0] + 1e-6))
 
-    def scorer(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
-        def means(clips: Sequence[Clip]) -> Any:
-            values = task.store.read_many(clips, task.store.features[0])
-            return np.stack([np.atleast_2d(value).mean(0, np.float64) for value in values])
 
-        def scored(known: Sequence[Clip], new: Sequence[Clip]) -> Iterator[Scored]:
-            for id_ in task.store.ids:
-                own = [clip for clip in new if clip.id == id_]
-                yield from map(Scored, own, fit(means([c for c in known if c.id == id_]), seed)(means(own)))
-
-        return list(scored(*hold_out(task.training, seed))), list(scored(task.training, task.test))
-
-    return scorer
+def _variant(**changes: Any) -> Scorer:
+    return fitted(type("Variant", (Signature,), changes))
 
 
 def _remembered(scorer: Scorer) -> Scorer:
-    known: dict[tuple[int, int], tuple[list[Scored], list[Scored]]] = {}
+    known: dict[tuple[int, int], Outcome] = {}
     return lambda task, seed: known.get(key := (id(task), seed)) or known.setdefault(key, scorer(task, seed))
 
 
 @cache
 def _default(model: str) -> Scorer:
     return _remembered(fitted(detector_class(model)))
-
-
-def _alone(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
-    """``signature`` on each ID without the others."""
-    parts = [
-        fitted(Signature)(Task(task.store, *([c for c in clips if c.id == id_] for clips in task[1:])), seed)
-        for id_ in task.store.ids
-    ]
-    return [s for held_out, _ in parts for s in held_out], [s for _, test in parts for s in test]
-
-
-def _with_residual(task: Task, seed: int) -> tuple[list[Scored], list[Scored]]:
-    """The FC U-Net's log score as one more view, scaled by its held-out clips as the others are."""
-    (held_out, test), (own, errors) = (_default(model)(task, seed) for model in ("signature", "fc-unet"))
-    usual = defaultdict(list)
-    for clip, score in own:
-        usual[clip.id].append(np.log(score))
-    spread = np.std([np.log(score) for _, score in own])
-    extra = [(np.log(score) - np.mean(usual[clip.id])) / spread for clip, score in errors]
-    return held_out, [Scored(c, np.logaddexp(s / 2, z / 2)) for (c, s), z in zip(test, extra, strict=True)]
 
 
 def _patched(**constants: float) -> Scorer:
@@ -109,25 +86,38 @@ def _table(title: str, scorers: Mapping[str, Scorer], sets: Sets, seeds: int) ->
 
 
 def _view_ablation() -> dict[str, Scorer]:
-    def variant(**changes: Any) -> Scorer:
-        return fitted(type("Variant", (Signature,), changes))
-
     views = Signature.views
     return {
         "all": _default("signature"),
-        **{f"without the view `{name}`": variant(views=tuple(v for v in views if v != name)) for name in views[1:]},
-        "with the view `mean`, even on few clips": variant(mean_from=0),
+        **{f"without the view `{name}`": _variant(views=tuple(v for v in views if v != name)) for name in views[1:]},
+        "with the view `mean`, even on few clips": _variant(mean_from=0),
     }
+
+
+def _events(tasks: Sequence[Task]) -> str:
+    """False events among healthy test clips in their order, for the IDs whose sound has not moved to another mode."""
+    seen, stated, independent, hours = np.zeros(2), np.zeros(2), np.zeros(2), 0.0
+    for (model, *_), test in (_default("signature")(task, 0) for task in tasks):
+        for id_ in model.ids.names:
+            alarms = np.array([status != "normal" for clip, _, status in test if clip.id == id_])
+            if alarms.mean() < _SAME_MODE:
+                times = np.flatnonzero(alarms)
+                sizes = np.array(list(map(len, np.split(times, np.flatnonzero(np.diff(times) > GAP + 1) + 1))))
+                hours += (own := len(alarms) * 10 / 3600)
+                seen += [(sizes >= needed).sum() for needed in (2, 3)]
+                stated += [own * rule_for(0.05, model.correlations[id_], 10, needed)[1] for needed in (2, 3)]
+                independent += [own * rule_for(0.05, 0, 10, needed)[1] for needed in (2, 3)]
+    rows = [[n, *(f"{count[i] / hours:.2f}" for count in (seen, stated, independent))] for i, n in enumerate((2, 3))]
+    header = ["alarms in an event", "seen", "stated", "if windows were independent"]
+    return f"False events per hour, over {hours:.0f} hours\n\n" + report.table(header, rows)
 
 
 def _signature_ablation() -> dict[str, Scorer]:
     return {
         "`signature`": _default("signature"),
-        "without the other ID": _alone,
         "without forgiving sparse regions": _patched(_LOCALITY=0),
         "the nearest neighbour, not a mix of 40": _patched(_NEIGHBOURS=1),
         "without whitening what is left": _patched(_SHRINKAGE=1e6),
-        "with the FC U-Net's score as a view": _with_residual,
     }
 
 
@@ -142,7 +132,7 @@ def _unet_ablation() -> dict[str, Scorer]:
         "without whitening the input": without(whitening=0),
         "without noise": without(noise=0),
         "the paper's schedule, cut to 4,000 steps": without(annealed=False),
-        "frames scored by their mean error": without(residual=False),
+        "frames scored by their mean error": without(frame_score="error"),
         "`--paper`": fitted(FcUnetDetector, paper=True),
     }
 
@@ -180,18 +170,30 @@ def sections(data: Path, work: Path, parts: Sequence[str], seeds: int) -> Iterat
     sets = {AUDIO: protocols.audio(data, work)}
     sets |= {f"mean, {snr}": protocols.means(data, work, snr) for snr in protocols.SNRS}
     hardest = {name: sets[name] for name in (AUDIO, HARDEST)}
+    splits = {"20 other splits": protocols.few(sets[AUDIO][::2], 5, 20)}
+    ours = {f"`{model}`": _default(model) for model in ("signature", "fc-unet")}
+    peers = {"Gaussian mixture": _variant(scorer=_Mixture), "nearest neighbour": _variant(scorer=_Nearest)}
     if "detectors" in parts:
-        scorers = {f"`{model}`": _default(model) for model in ("signature", "fc-unet", "ae")}
-        scorers |= {"Gaussian mixture": _peer(_mixture), "nearest neighbour": _peer(_nearest)}
-        yield _table("Detectors", scorers, sets, seeds)
+        yield _table(
+            "Detectors",
+            {**ours, "`ae`": _default("ae"), **peers},
+            sets | {"ToyCar": protocols.toycar(data, work)},
+            seeds,
+        )
+        yield _table("From five clips", {"`signature`": _default("signature"), **peers}, splits, 1)
+    if "baseline" in parts:
+        hidden = {snr: protocols.hidden_faults(data, work, snr, 3) for snr in protocols.SNRS}
+        unscreened = {"`signature`": _default("signature"), "with `--trust '*'`": fitted(Signature, trust="*")}
+        yield _table("1% hidden faults", unscreened, hidden, 1)
+        yield _table(
+            "20 clips per ID", ours, {snr: protocols.few(sets[f"mean, {snr}"], 20, 2) for snr in hidden}, seeds
+        )
+        yield _events([task for snr in hidden for task in protocols.forward(data, work, snr)])
+    if "plant" in parts:
+        yield plant.section(data, work, ["signature", "fc-unet"])
     if "signature" in parts:
         yield _table("signature", _signature_ablation(), {**hardest, "mean, shifted": protocols.shifted(data, work)}, 1)
-        yield _table(
-            "Its views",
-            _view_ablation(),
-            {AUDIO: sets[AUDIO], "20 other splits": protocols.reshuffled(sets[AUDIO], 20)},
-            1,
-        )
+        yield _table("Its views", _view_ablation(), {AUDIO: sets[AUDIO], **splits}, 1)
     if "fc-unet" in parts:
         yield _table("FC U-Net", _unet_ablation(), hardest, seeds)
     if "comparison" in parts:

@@ -1,7 +1,6 @@
 """The gear recordings as a plant would deliver them: spoilt baselines, and new clips through another recorder."""
 
-import io
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from bench import report
 
 SR = 44_100
 Audio = NDArray[Any]
+Recorder = Callable[[Audio, Path], None]  # writes a file, given its path without a suffix
 
 
 def gear(data: Path) -> tuple[list[Audio], list[Audio], list[Audio]]:
@@ -46,24 +46,41 @@ def standing_still(count: int, seed: int = 0) -> list[Audio]:
     return [(8e-4 * room / room.std()).astype(np.float32) for room in rooms]
 
 
-def _encoded(y: Audio, sr: int, form: str) -> Audio:
-    soundfile.write(file := io.BytesIO(), y, sr, format=form)
-    return soundfile.read(io.BytesIO(file.getvalue()), dtype="float32")[0]
+def _saved(suffix: str = "wav", sr: int = SR, decibels: float = 0, through: int = SR) -> Recorder:
+    def record(y: Audio, stem: Path) -> None:
+        y = soxr.resample(soxr.resample(y, SR, through), through, sr) if {sr, through} != {SR} else y
+        soundfile.write(f"{stem}.{suffix}", y * 10 ** (decibels / 20), sr)
+
+    return record
 
 
-def _gain(decibels: float) -> Callable[[Audio], tuple[Audio, int]]:
-    return lambda y: (y * np.float32(10 ** (decibels / 20)), SR)
+def _aac(y: Audio, stem: Path) -> None:
+    import av
+
+    with av.open(f"{stem}.m4a", "w") as file:
+        track = file.add_stream("aac", SR, layout="mono")
+        frame = av.AudioFrame.from_ndarray(y[None], "flt", "mono")
+        frame.sample_rate, frame.pts = SR, 0
+        file.mux(track.encode(frame) + track.encode(None))
 
 
-RECORDERS: dict[str, Callable[[Audio], tuple[Audio, int]]] = {
-    "48 kHz": lambda y: (_encoded(soxr.resample(y, SR, 48_000), 48_000, "WAV"), 48_000),
-    "32 kHz": lambda y: (_encoded(soxr.resample(y, SR, 32_000), 32_000, "WAV"), 32_000),
-    "MP3": lambda y: (_encoded(y, SR, "MP3"), SR),
-    "Ogg": lambda y: (_encoded(y, SR, "OGG"), SR),
-    **{f"gain {decibels:+} dB": _gain(decibels) for decibels in (1, 3, -3)},
-    "gain +9 dB": _gain(9),
-    "nothing above 4 kHz": lambda y: (_encoded(soxr.resample(soxr.resample(y, SR, 8000), 8000, SR), SR, "WAV"), SR),
+RECORDERS: dict[str, Recorder] = {
+    "the same recorder": _saved(),
+    "48 kHz": _saved(sr=48_000),
+    "32 kHz": _saved(sr=32_000),
+    "MP3": _saved("mp3"),
+    "Ogg": _saved("ogg"),
+    "AAC": _aac,
+    **{f"gain {decibels:+} dB": _saved(decibels=decibels) for decibels in (1, 3, -3, 9)},
+    "nothing above 4 kHz": _saved(through=8000),
 }
+
+
+def recorded(clips: list[Audio], folder: Path, recorder: str = "the same recorder") -> Path:
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, y in enumerate(clips):
+        RECORDERS[recorder](y, folder / f"{number:03d}")
+    return folder
 
 
 def baselines(training: list[Audio], faulty: list[Audio]) -> dict[str, list[Audio]]:
@@ -80,32 +97,28 @@ def baselines(training: list[Audio], faulty: list[Audio]) -> dict[str, list[Audi
 
 
 def fit(clips: list[Audio], folder: Path, model: str) -> Path:
-    (folder / "gear").mkdir(parents=True, exist_ok=True)
-    for number, y in enumerate(clips):
-        soundfile.write(folder / "gear" / f"{number:03d}.wav", y, SR)
-    return train.run(featstore.build(folder / "gear", folder).stores[0].path, folder / model, model=model).folder
+    store = featstore.build(recorded(clips, folder / "gear"), folder).stores[0].path
+    return train.run(store, folder / model, model=model).folder
 
 
-def statuses(monitor: train.Monitor, clips: list[tuple[Audio, int]]) -> Counter[str]:
-    return Counter(verdict.status for y, sr in clips for verdict in monitor.samples(y, sr))
-
-
-def _cell(monitor: train.Monitor, healthy: list[tuple[Audio, int]], faulty: list[tuple[Audio, int]]) -> str:
-    good, bad = statuses(monitor, healthy), statuses(monitor, faulty)
-    shares = (bad["anomalous"] / bad.total(), good["anomalous"] / good.total(), good["recorder-changed"] / good.total())
-    return " / ".join(f"{100 * share:.0f}" for share in shares)
+def shares(monitor: train.Monitor, folder: Path) -> dict[str, float]:
+    """The share of a folder's clips that get each status."""
+    counts = Counter(verdict.status for verdict in monitor.files(folder))
+    return defaultdict(float, {status: count / counts.total() for status, count in counts.items()})
 
 
 def _rows(data: Path, work: Path, models: list[str]) -> Iterator[list[str]]:
     training, healthy, faulty = gear(data)
+    parts = {"healthy": healthy, "faulty": faulty[:-1]}  # the last one spoils a baseline
+    tests = {r: [recorded(clips, work / r / part, r) for part, clips in parts.items()] for r in RECORDERS}
     for number, (name, clips) in enumerate(baselines(training, faulty).items()):
         monitors = [train.load(fit(clips, work / f"plant{number}", model)) for model in models]
-        recorders = {name: _gain(0)} | ({} if number else RECORDERS)
-        for case, record in recorders.items():
-            tests = [list(map(record, part)) for part in (healthy, faulty[:-1])]
-            yield [case, *(_cell(monitor, *tests) for monitor in monitors)]
+        for recorder in list(RECORDERS)[: 1 if number else None]:
+            found = ([shares(monitor, folder) for folder in tests[recorder]] for monitor in monitors)
+            figures = ((bad["anomalous"], good["anomalous"], good["recorder-changed"]) for good, bad in found)
+            yield [name, recorder, *(" / ".join(f"{100 * share:.0f}" for share in cell) for cell in figures)]
 
 
 def section(data: Path, work: Path, models: list[str]) -> str:
     title = "Gear: faults caught / healthy clips called anomalous / called recorder-changed"
-    return f"{title}\n\n" + report.table(["", *models], list(_rows(data, work, models)))
+    return f"{title}\n\n" + report.table(["baseline", "new clips", *models], list(_rows(data, work, models)))

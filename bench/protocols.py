@@ -103,6 +103,21 @@ def hidden_faults(data: Path, work: Path, snr: str, draws: int) -> list[Task]:
     return tasks
 
 
+def forward(data: Path, work: Path, snr: str) -> list[Task]:
+    """The first half of each ID's normal clips trains, and the second half tests, in order."""
+    tasks = []
+    with np.load(data / MEANS) as arrays:
+        for machine in sorted({key.split("/")[0] for key in arrays}):
+            rows = [
+                (row, id_, "normal", "train" if 2 * i < len(normal) else "test")
+                for id_ in ("id_00", "id_02")
+                for normal in [arrays[f"{machine}/{snr}/{id_}/normal"]]
+                for i, row in enumerate(normal)
+            ]
+            tasks.append(_task(work / f"forward{snr}" / f"{machine}.zarr", rows))
+    return tasks
+
+
 def few(tasks: Sequence[Task], count: int, draws: int) -> list[Task]:
     """Each ID trains on ``count`` of its normal clips, drawn at random, and all its other clips test."""
     drawn, rng = [], np.random.default_rng(0)

@@ -1,10 +1,9 @@
 """``train serve``: verdicts on posted recordings, and a page to drop one on."""
 
 import threading
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from featstore import AudioError, UsageError
 from featstore.internal.extras import needs_extra
@@ -16,6 +15,9 @@ from train.monitor.verdicts import Verdict
 from train.report import reports
 from train.report.spectrograms import Recording
 
+if TYPE_CHECKING:
+    from featstore.service.app import Piece
+
 _POLICY = (
     "default-src 'none'; img-src data:; connect-src 'self'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; "
     "frame-ancestors 'none'"
@@ -26,9 +28,10 @@ class _Judge:
     def __init__(self, monitor: Monitor):
         self._monitor, self._lock = monitor, threading.Lock()
 
-    def _judged(self, samples: NDArray[Any], sr: int, id_: str) -> tuple[Scores, Verdict]:
+    def _judged(self, audio: "Piece", id_: str) -> tuple[Scores, Verdict]:
         """All verdicts, and the worst."""
-        clips, log, rule = list(self._monitor.extractor.samples(samples, sr)), EventLog(), self._monitor.rule(id_)
+        clips = [clip._replace(lossy=audio.lossy) for clip in self._monitor.extractor.samples(audio.samples, audio.sr)]
+        log, rule = EventLog(), self._monitor.rule(id_)
         with self._lock:
             verdicts = list(self._monitor.judge(clips, id_))
         for verdict in verdicts:
@@ -38,12 +41,12 @@ class _Judge:
         worst = max(verdicts, key=lambda v: (v.status == "anomalous", v.alarm, v.status != "off", v.score or 0))
         return Scores(verdicts, log.events, {id_: rule} if rule and worst.window is not None else {}), worst
 
-    def as_html(self, samples: NDArray[Any], sr: int, id_: str) -> str:
+    def as_html(self, audio: "Piece", id_: str) -> str:
         model = self._monitor.model
-        return reports.answer(model, *self._judged(samples, sr, id_), Recording(samples, sr, model.recipe))
+        return reports.answer(model, *self._judged(audio, id_), Recording(audio.samples, audio.sr, model.recipe))
 
-    def as_dict(self, samples: NDArray[Any], sr: int, id_: str, *, picture: bool) -> dict[str, Any]:
-        model, (scores, worst) = self._monitor.model, self._judged(samples, sr, id_)
+    def as_dict(self, audio: "Piece", id_: str, *, picture: bool) -> dict[str, Any]:
+        model, (scores, worst) = self._monitor.model, self._judged(audio, id_)
         answer = {
             **worst.as_dict(),
             "conclusion": conclude(scores.verdicts, scores.events, model.options.false_alarm)._asdict(),
@@ -53,7 +56,7 @@ class _Judge:
                 for event in scores.events
             ],
         }
-        return {**answer, "picture": Recording(samples, sr, model.recipe).png(worst)} if picture else answer
+        return {**answer, "picture": Recording(audio.samples, audio.sr, model.recipe).png(worst)} if picture else answer
 
 
 def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: str = "auto") -> None:
@@ -96,11 +99,9 @@ def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: s
             raise UsageError("The query takes id, and picture=true or false.")
         id_, pictured = monitor.resolve_id(id), picture.lower() in ("true", "1")
         if request.headers.get("accept") == "text/html":  # the page; some clients list HTML among other types
-            return await service.with_audio(
-                request, lambda audio: HTMLResponse(judge.as_html(audio.samples, audio.sr, id_))
-            )
+            return await service.with_audio(request, lambda audio: HTMLResponse(judge.as_html(audio, id_)))
         return await service.with_audio(
-            request, lambda audio: JSONResponse(judge.as_dict(audio.samples, audio.sr, id_, picture=pictured))
+            request, lambda audio: JSONResponse(judge.as_dict(audio, id_, picture=pictured))
         )
 
     service.run()

@@ -38,6 +38,7 @@ class Piece(NamedTuple):
     window: int | None
     last: bool
     progress: float = 1.0  # how much of the recording has been read
+    lossy: bool = False  # it came through a codec such as MP3 or AAC
 
     def content(self) -> str:
         """A hash of the sound alone: names, tags and lossless re-encoding do not change it."""
@@ -50,6 +51,10 @@ class _Sequential(soundfile.SoundFile):  # type: ignore[misc]
     """soundfile seeks after every read, which is slow in FLAC and restarts an MP3 decoder with a glitch."""
 
     compressed: tuple[IO[bytes], int] | None = None  # an MP3's or Ogg's bytes and their end, to see if all were decoded
+
+    @property
+    def lossy(self) -> bool:
+        return self.compressed is not None
 
     def seekable(self) -> bool:
         return False
@@ -181,7 +186,8 @@ def decode(files: Sequence[AudioFile], window: float | None = None, whole: float
         sr, channels = sounds[0].samplerate, sum(sound.channels for sound in sounds)
         if any((sound.samplerate, sound.frames) != (sr, sounds[0].frames) for sound in sounds):
             raise AudioError("differs from its other channels' files in rate or length")
-        yield from cut(_reader(sounds), sr, (sounds[0].frames, channels), window, whole)
+        for piece in cut(_reader(sounds), sr, (sounds[0].frames, channels), window, whole):
+            yield piece._replace(lossy=sounds[0].lossy)
 
 
 def decode_whole(data: bytes, most_seconds: float, most_samples: int) -> Piece:
@@ -204,4 +210,4 @@ def decode_whole(data: bytes, most_seconds: float, most_samples: int) -> Piece:
             raise TooLongError(f"is over {most / sr:.4g} s, the limit for {sound.channels} channel(s) at {sr} Hz")
     if not len(samples):
         raise AudioError("holds no samples")
-    return Piece(samples, sr, 0, None, True)
+    return Piece(samples, sr, 0, None, True, lossy=sound.lossy)

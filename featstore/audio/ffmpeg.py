@@ -17,8 +17,8 @@ _JITTER, _SLACK = 0.08, 0.25  # seconds by which an intact file's timestamps, an
 _REMEDY = "Convert what can be read to FLAC"
 
 
-def _blocks(stream: IO[bytes]) -> Generator[tuple[Samples, int], None, None]:
-    """Each frame of the first sound track, with its rate. FFmpeg removes the priming and padding that a file states."""
+def _blocks(stream: IO[bytes]) -> Generator[tuple[Samples, int, bool], None, None]:
+    """Each frame of the first sound track, its rate, and whether it is lossy. FFmpeg removes stated padding."""
     try:
         import av
     except ImportError:
@@ -48,7 +48,11 @@ def _blocks(stream: IO[bytes]) -> Generator[tuple[Samples, int], None, None]:
                         raise AudioError(f"lacks its sound from {heard:.1f} to {start:.1f} s. {_REMEDY}")
                     heard = start + frame.samples / frame.sample_rate
                     for block in interleave.resample(frame):
-                        yield block.to_ndarray().reshape(block.samples, -1), frame.sample_rate
+                        yield (
+                            block.to_ndarray().reshape(block.samples, -1),
+                            frame.sample_rate,
+                            not track.codec_context.codec.lossless,
+                        )
             stated = (container.duration or 0) / av.time_base
             if form not in _BARE and reached < stated - _SLACK:
                 raise AudioError(f"is cut off after {reached:.1f} of its {stated:.1f} s. {_REMEDY}")
@@ -68,7 +72,7 @@ class Track:
         blocks = _blocks(stream)
         if (first := next(blocks, None)) is None:
             raise AudioError("holds no samples")
-        self.close, self._held, self.samplerate = blocks.close, first[0], first[1]
+        self.close, (self._held, self.samplerate, self.lossy) = blocks.close, first
         self.channels, self.subtype = self._held.shape[1], "PCM_16" if self._held.dtype == np.int16 else "FLOAT"
         self._blocks = blocks
 

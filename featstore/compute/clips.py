@@ -40,6 +40,7 @@ class ClipFeatures(NamedTuple):
     sr: int = 0  # of the recording
     last: bool = True  # nothing more of this recording follows
     progress: float = 1.0  # through the recording
+    lossy: bool = False  # the file is in a codec such as MP3 or AAC
     source: str | None = None  # on the last clip, a hash of the whole recording's samples
 
 
@@ -108,7 +109,7 @@ class ClipPipeline:
         }
         start, end, silent = piece.start / piece.sr, (piece.start + count) / piece.sr, is_silent(mono[self._channel])
         clip = ClipFeatures(
-            path, {}, start, end, piece.window, silent, content, None, piece.sr, piece.last, piece.progress
+            path, {}, start, end, piece.window, silent, content, None, piece.sr, piece.last, piece.progress, piece.lossy
         )
         size = max([_LEAST_SIZE, *(count * max(recipe.sr, piece.sr) // piece.sr for recipe in wanted)])
         return Pending(clip, {recipe.name: mono[recipe.channel] for recipe in wanted}, size)

@@ -18,7 +18,8 @@ from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 from starlette.requests import ClientDisconnect
 
-from featstore.audio.decode import Piece, decode_whole
+from featstore.audio.decode import Piece as Piece
+from featstore.audio.decode import decode_whole
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
 from featstore.internal.bearer import VARIABLE, bearer_token
 from featstore.internal.memory import keep_freed_memory

@@ -5,11 +5,19 @@ import numpy as np
 import pytest
 
 import featstore
+from train.baseline.selection import States
+from train.clips.ids import Ids
 from train.models import DETECTORS
 from train.report import reports
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 NETWORKS = [name for name in DETECTORS if name != "signature"]
+
+
+def by_id(clips):
+    """One operating state per ID."""
+    ids = Ids.of(clips)
+    return States(dict(zip(clips, ids.indices(clips), strict=True)), len(ids))
 
 
 def rows(path):

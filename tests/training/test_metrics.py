@@ -2,13 +2,16 @@
 
 import numpy as np
 import pytest
+from scipy import stats
+from scipy.signal import lfilter
 from sklearn.metrics import roc_auc_score
 
 from featstore import Clip
 from tests.training.conftest import rows
-from train.baseline.thresholds import Scored, Threshold, threshold
+from train.baseline.persistence import correlation, rule_for
+from train.baseline.thresholds import Threshold, calibrate
 from train.clips.ids import UNKNOWN, Ids
-from train.monitor.events import Persistence, clock, events_in, rule_for
+from train.monitor.events import EventLog, Persistence, clock
 from train.monitor.verdicts import Verdict
 from train.runs.evaluation import evaluate
 from train.runs.metrics import auc_and_pauc, bootstrap
@@ -44,18 +47,32 @@ def test_the_bootstrap_has_the_spread_of_fresh_samples_and_copies_within_a_group
 def test_a_domains_auc_sets_its_normal_clips_against_all_anomalies():
     cases = [("normal", "source", 1), ("normal", "source", 2), ("normal", "target", 4), ("normal", "target", 7)]
     cases += [("anomaly", "source", 3), ("anomaly", "target", 6)]
-    test = [Scored(Clip("a", str(s), label, "test", str(s), domain=domain), s) for label, domain, s in cases]
+    test = [
+        (Clip("a", str(s), label, "test", str(s), domain=domain), s, "anomalous" if s > 3.5 else "normal")
+        for label, domain, s in cases
+    ]
     (result,), _, means = evaluate(Ids([("a", None)]), {"a": Threshold(3.5, 0.05)}, test, intervals=False)
     assert (result.domain_auc, result.precision, result.recall) == ({"source": 1, "target": 0.25}, 1 / 3, 0.5)
     assert means["official"] == pytest.approx(3 / (1 + 4 + 1 / result.pauc))
 
 
-@pytest.mark.parametrize(("held_out", "rate"), [(1, 1 / 2), (9, 1 / 10), (19, 0.05), (50, 2 / 51), (199, 0.05)])
-def test_thresholds_give_the_rate_that_they_state(held_out, rate):
-    draws = np.random.default_rng(0).random((2000, held_out))
-    limits, stated = zip(*(threshold(list(scores), 0.05) for scores in draws), strict=True)
-    assert set(stated) == {rate}
-    assert 1 - np.mean(limits) == pytest.approx(rate, rel=0.08)
+@pytest.mark.parametrize(("held_out", "margin"), [(19, 0.02), (50, 0.015), (199, 0.005)])
+@pytest.mark.parametrize("kind", [stats.norm, stats.gumbel_r, stats.t(5)], ids=["normal", "skewed", "heavy-tailed"])
+def test_thresholds_give_the_rate_that_they_state(held_out, margin, kind):
+    limits, stated = zip(*calibrate(list(kind.rvs(size=(1000, held_out), random_state=0)), 0.05), strict=True)
+    assert set(stated) == {0.05}
+    assert kind.sf(limits).mean() == pytest.approx(0.05, abs=margin)
+
+
+def test_a_single_score_states_the_rate_that_it_can_give_and_none_borrows():
+    assert calibrate([np.array([2.0]), np.array([])], 0.05) == [(2, 0.5), (2, None)]
+
+
+def events_in(verdicts):
+    log = EventLog()
+    for verdict in verdicts:
+        log.add(verdict)
+    return log.events
 
 
 def events(alarms, needed, path="a.wav"):
@@ -75,8 +92,18 @@ def test_an_event_bridges_one_normal_window_and_ends_after_two():
 @pytest.mark.parametrize(("rate", "needed"), [(0.05, 2), (0.2, 4)])
 def test_the_stated_false_events_per_hour_are_those_of_a_healthy_machine(rate, needed):
     found = events(np.random.default_rng(0).random(360 * 200) < rate, needed)
-    assert len(found) / 200 == pytest.approx(rule_for(rate, 10, needed).false_events_per_hour, rel=0.15)
-    assert rule_for(0.05, 10) == (3, pytest.approx(0.154, abs=1e-3))
+    assert len(found) / 200 == pytest.approx(rule_for(rate, 0, 10, needed).false_events_per_hour, rel=0.15)
+    assert rule_for(0.05, 0, 10) == (3, pytest.approx(0.154, abs=1e-3))
+
+
+@pytest.mark.parametrize(("memory", "share"), [(0.97, 0.5), (0.9, 0.7), (0.6, 0.9)])
+def test_the_stated_false_events_allow_for_a_background_that_lingers(memory, share):
+    rng = np.random.default_rng(0)
+    background = lfilter([np.sqrt(1 - memory**2)], [1, -memory], rng.standard_normal(360 * 200))
+    scores = np.sqrt(share) * background + np.sqrt(1 - share) * rng.standard_normal(len(background))
+    seen = len(events(scores > np.quantile(scores, 0.95), 3)) / 200
+    assert 0.5 < rule_for(0.05, correlation([scores[:1000]]), 10, 3).false_events_per_hour / seen < 2
+    assert seen > 5 * rule_for(0.05, 0, 10, 3).false_events_per_hour
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import featstore
 import train
 from featstore.internal.devices import full_precision
 from tests.support import SR, build, sound, write, write_many
-from tests.training.conftest import DEVICES, NETWORKS, rows, vectors
+from tests.training.conftest import DEVICES, NETWORKS, by_id, rows, vectors
 from train import TrainError
 from train.baseline.selection import hold_out, select
 from train.clips.provenance import overlaps, stretches
@@ -34,7 +34,7 @@ class Distance(Detector):
     @classmethod
     def fit(cls, job):
         self = cls(job.source.recipe, np.mean(list(job.source.read(job.clips[20:])), 0))
-        return [Fit(self, self.score_clips(job.source, job.clips[:20], job.ids), [])]
+        return [Fit(self, self.score_clips(job.source, job.clips[:20], job.states), [])]
 
     def score(self, values, ids):
         return np.array([np.square(value - self.centre).mean() for value in values], float)
@@ -262,7 +262,7 @@ def test_groups_copies_and_faults_stay_out_of_the_fitted_clips():
     write("pump/train/ok/93_0.wav", sound(Path("pump/train/ok/1_0.wav")))
     build()
     training, test = select(Source(featstore.open("pump.zarr"), "logmel"))
-    fit, validation = hold_out(training, 0)
+    fit, validation = hold_out(training, by_id(training), 0)
     assert (len(fit) + len(validation), len(test), len({clip.group for clip in validation})) == (29, 2, 1)
     assert not {clip.group for clip in fit} & {clip.group for clip in validation}
     assert {clip.label for clip in fit + validation} == {"normal"}
@@ -272,13 +272,14 @@ def test_groups_copies_and_faults_stay_out_of_the_fitted_clips():
 def test_every_id_is_fitted_even_if_its_only_group_is_shared(seed):
     ids, groups = ["a"] * 4 + ["b"] * 8, ["mon"] * 8 + ["tue"] * 4
     store = featstore.from_arrays("fan.zarr", "own", np.eye(12), ids=ids, groups=groups)
-    assert {clip.id for clip in hold_out(store.clips(), seed)[0]} == {"a", "b"}
+    assert {clip.id for clip in hold_out(store.clips(), by_id(store.clips()), seed)[0]} == {"a", "b"}
 
 
 def test_one_recording_validates_on_its_end():
     write("pump/a.wav", sound(0, 20))
     build(window=1)
-    assert [clip.start for clip in hold_out(featstore.open("pump.zarr").clips(), 0)[1]] == [18, 19]
+    clips = featstore.open("pump.zarr").clips()
+    assert [clip.start for clip in hold_out(clips, by_id(clips), 0)[1]] == [18, 19]
 
 
 def test_too_little_data_leaves_no_folder():

@@ -127,9 +127,7 @@ def test_another_gain_is_put_down_to_the_recorder(runs, gain, words):
     assert (verdict.status, verdict.where, f"everything is {words}" in verdict.remark) == ("recorder-changed", [], True)
 
 
-@pytest.mark.parametrize(
-    "end", [0.42, pytest.param(0.6, marks=pytest.mark.xfail(strict=True, reason="a long dip is taken for a gain"))]
-)
+@pytest.mark.parametrize("end", [0.42, 0.6])
 def test_a_dip_in_level_is_named_with_its_size_and_time(runs, end):
     y = hiss(100)
     y[round(0.3 * SR) : round(end * SR)] /= 10

@@ -6,8 +6,8 @@ import pytest
 import featstore
 import train
 from featstore import Clip
+from tests.training.conftest import by_id
 from train.baseline.selection import blocks_of, folds_of
-from train.clips.ids import Ids
 from train.clips.source import Source
 from train.control import Control
 from train.detectors import Job, signature
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 def fitted(values, domains=None):
     store = featstore.from_arrays("fan.zarr", "own", values)
     clips = [clip._replace(domain=d) for clip, d in zip(store.clips(), domains or [None] * len(values), strict=True)]
-    return signature.Signature.fit(Job(Source(store, "own"), clips, Ids.of(clips), Options(), Control()))[0]
+    return signature.Signature.fit(Job(Source(store, "own"), clips, by_id(clips), Options(), Control()))[0]
 
 
 def alarms(fit, values):
@@ -53,7 +53,7 @@ def test_the_fewest_clips_constant_bins_and_absurd_values(shape, caplog):
     values[..., 1:2] = 7
     featstore.from_arrays("fan.zarr", "own", values)
     train.run("fan.zarr", "run", model="signature")
-    assert f"is {100 / (shape[0] + 1):.3g}%" in caplog.text
+    assert "only an estimate" in caplog.text
     featstore.from_arrays("loud.zarr", "own", [values[0] * 1e4, values[0] * 1e36])
     assert [verdict.status for verdict in train.score("run", "loud.zarr").verdicts] == ["anomalous"] * 2
 
@@ -61,5 +61,6 @@ def test_the_fewest_clips_constant_bins_and_absurd_values(shape, caplog):
 def test_folds_keep_groups_whole_and_cut_a_long_recording_into_stretches():
     grouped = [Clip("a", str(i), "normal", "train", str(i % 7)) for i in range(21)]
     windows = [Clip("b", "long", "normal", "train", "long", window=i) for i in range(20)]
-    folds = folds_of(grouped + windows, blocks_of(grouped + windows), 5).tolist()
+    clips, states = grouped + windows, by_id(grouped + windows)
+    folds = folds_of(clips, states, blocks_of(clips, states), 5).tolist()
     assert folds == [0, 0, 1, 2, 2, 3, 4] * 3 + [i // 4 for i in range(20)]

@@ -7,23 +7,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore import Recipe
-from train.baseline.recorder import Spectrum, gain_between
+from train.baseline.recorder import GAIN_TOLERANCE_DB, Spectrum, gain_between, without_padding
 from train.baseline.states import Loudness
 from train.clips.ids import UNKNOWN
 from train.clips.levels import Values, in_decibels
 from train.files import Weights
 
 _PREFIX = "baseline."
+_EVEN = 1 / 3  # of a gain: how far the bands may differ from it, on average
+_PEAK_MARGIN_DB = 3  # below the running machine, for the loudest tenth of a stopped one's frames
 _OFF_MARGIN_DB = 4  # above the loudest clip in which the machine stood still
 
 
 class Prepared(NamedTuple):
     """A clip as its detector is to see it."""
 
-    value: Values  # without the tolerated part of its gain, and with lost bands filled in
+    value: Values  # with lost bands filled in
     state: int
     gain: float = 0.0  # in dB, against its state's usual level
-    excess: float = 0.0  # the part of that beyond the tolerance, which is still in ``value``
+    gain_changed: bool = False  # all of it, at all times, is louder or quieter than the machine and the tolerance allow
     cutoff: float | None = None  # in Hz, if more is missing than an ordinary codec takes away
     quiet: bool = False  # enough to be a stopped machine
     off: bool = False  # as quiet as this machine was when it stood still
@@ -37,14 +39,14 @@ class Baseline:
     owners: NDArray[np.intp]  # the index of the state's ID; an ID's commonest state comes first
     centres: Values  # mean levels
     scale: Values  # per bin: what the distance from a centre is measured in
-    gains: Values | None = None  # the lowest and highest that are tolerated; None if the recorder is not modelled
+    level_ranges: Values | None = None  # how many dB the machine's own level varies; None if no recorder is modelled
     off_levels: Values | None = None  # per ID, the total level of the stopped machine, or NaN
     deviations: Values | None = None  # of some clips' mean levels from their centres
     examples: Values | None = None  # the levels of a typical clip, (states, frames, bins)
     spectrum: Spectrum | None = field(init=False)
 
     def __post_init__(self) -> None:
-        self.spectrum = None if self.gains is None else Spectrum.of(self.recipe, len(self.scale))
+        self.spectrum = None if self.level_ranges is None else Spectrum.of(self.recipe, len(self.scale))
 
     @classmethod
     def plain(cls, recipe: Recipe, ids: int, bins: int) -> Self:
@@ -69,32 +71,39 @@ class Baseline:
         return int(own[best]), float(gains[best])
 
     @np.errstate(over="ignore", invalid="ignore")
-    def prepare(self, value: Values, id_: int) -> Prepared:
+    def prepare(self, value: Values, id_: int, lossy: bool = False) -> Prepared:
         if id_ == UNKNOWN:
             return Prepared(value, UNKNOWN)
         own, spectrum = self.states_of(id_), self.spectrum
         if not spectrum and len(own) == 1:
             return Prepared(value, int(own[0]))
         levels = in_decibels(value, self.recipe)
+        levels = without_padding(levels) if lossy else levels
         means = levels.mean(0)
         if not spectrum:
             return Prepared(value, self.place(means, id_)[0])
-        assert self.gains is not None and self.off_levels is not None
+        assert self.level_ranges is not None and self.off_levels is not None
 
         bands, usual = means[spectrum.bins], self.centres[own, spectrum.bins]
         kept = max(spectrum.kept_bands(means, centre) for centre in self.centres[own])
         state, gain = self.place(means, id_, kept)
-        tolerated = float(np.clip(gain, *self.gains[state]))
-        if kept < len(bands):
+        changed = abs(gain) > (limit := GAIN_TOLERANCE_DB + self.level_ranges[state])
+        if changed:  # a burst or a dip moves the mean, but not the median over time
+            difference = (np.median(levels, 0) - self.centres[state])[spectrum.bins][:kept]
+            changed = abs(gain_between(difference)) > limit - 1 and abs(difference - gain).mean() < _EVEN * abs(gain)
+        if lossy or kept < len(bands):
             assert self.deviations is not None and self.examples is not None
-            levels = levels - gain * spectrum.response
-            levels = spectrum.restored(levels, kept, self.centres[state], self.deviations, self.examples[state])
-            value = spectrum.from_decibels(levels + gain * spectrum.response).reshape(value.shape).astype(np.float32)
+            shift = gain * spectrum.response
+            whole = spectrum.restored(levels - shift, kept, self.centres[state], self.deviations, self.examples[state])
+            value = spectrum.from_decibels(whole + shift).reshape(value.shape).astype(np.float32)
         cutoff = None if kept >= spectrum.ordinary_bands else float(spectrum.edges[kept])
-        loudness = Loudness.of(bands[:kept])
-        quiet = loudness.is_stopped_beside(min(Loudness.of(each[:kept]) for each in usual))
+        loudness, running = Loudness.of(bands[:kept]), min(Loudness.of(each[:kept]) for each in usual)
         off = bool(loudness.level <= self.off_levels[id_] + _OFF_MARGIN_DB)
-        return Prepared(spectrum.amplified(value, -tolerated), state, gain, gain - tolerated, cutoff, quiet or off, off)
+        quiet = off or loudness.is_stopped_beside(running)
+        if quiet:  # unless the machine ran for a part of the clip
+            peaks = np.quantile(levels[:, spectrum.bins][:, :kept], 0.9, axis=0)
+            quiet = Loudness.of(peaks).level < running.level - _PEAK_MARGIN_DB
+        return Prepared(value, state, gain, bool(changed), cutoff, quiet, off and quiet)
 
     def weights(self) -> Weights:
         arrays = {each.name: getattr(self, each.name) for each in fields(self)}

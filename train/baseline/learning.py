@@ -12,7 +12,7 @@ from featstore import Clip
 from train.baseline import screening, states
 from train.baseline.baseline import Baseline
 from train.baseline.lengths import odd_lengths
-from train.baseline.recorder import GAIN_TOLERANCE_DB, Spectrum, gain_between
+from train.baseline.recorder import Spectrum, gain_between
 from train.baseline.views import VIEWS
 from train.clips.ids import Ids
 from train.clips.levels import Values, in_decibels
@@ -69,8 +69,9 @@ def _roles(misfit: Values, in_state: NDArray[np.intp], trusted: NDArray[np.bool_
     for state in np.unique(in_state):
         own = np.flatnonzero(in_state == state)
         # Where many clips lie far out, that is the machine's variety.
-        outlier = max(_OUTLIER, _BEYOND_MOST * np.quantile(misfit[own], _MOST, method="lower"))
-        unusual = max(_UNUSUAL, np.quantile(misfit[own], 1 - _MOST_UNUSUAL)) if len(own) >= _UNUSUAL_FROM else outlier
+        most, typical = np.quantile(misfit[own], [_MOST, 1 - _MOST_UNUSUAL], method="lower").tolist()
+        outlier = max(_OUTLIER, _BEYOND_MOST * most)
+        unusual = max(_UNUSUAL, typical) if len(own) >= _UNUSUAL_FROM else outlier
         for i in own[(misfit[own] > unusual) & ~trusted[own]]:
             roles[i] = "outlier" if misfit[i] > outlier else "unusual"
     return roles
@@ -78,15 +79,14 @@ def _roles(misfit: Values, in_state: NDArray[np.intp], trusted: NDArray[np.bool_
 
 def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member], means: Values) -> None:
     """Fill in what ``Baseline.prepare`` needs to undo a recorder. ``means`` are the members', without their gains."""
-    assert baseline.spectrum and baseline.gains is not None
+    assert baseline.spectrum and baseline.level_ranges is not None
     learnt = np.array([i for i, member in enumerate(members) if member.role == "learnt"])
     in_state = np.array([members[i].state for i in learnt])
     deviations, examples = means[learnt] - baseline.centres[in_state], []
     for state in range(len(baseline.owners)):
         gains = [m.gain for m in members if m.state == state and m.role != "outlier"]
-        # The machine's own level varies too, and few clips understate by how much.
-        natural = 3 * np.std(gains) * (len(gains) + 1) / max(len(gains) - 1, 1)
-        baseline.gains[state] = np.mean(gains) + (natural + GAIN_TOLERANCE_DB) * np.array([-1, 1])
+        # Three standard deviations, and more where few clips understate them.
+        baseline.level_ranges[state] = 3 * np.std(gains) * (len(gains) + 1) / max(len(gains) - 1, 1)
         typical = members[learnt[in_state == state][abs(deviations[in_state == state]).sum(1).argmin()]].clip
         examples.append(in_decibels(next(source.read([typical])), source.recipe))
     frames = min(_EXAMPLE_FRAMES, *map(len, examples))
@@ -117,23 +117,23 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
             off_levels[id_] = np.quantile(levels, 0.9) if levels else np.nan
         centres.append(_centres(means[own[~off[own]]], spectrum, scale))
     owners = np.repeat(np.arange(len(ids)), list(map(len, centres)))
-    gains = np.zeros((len(owners), 2), np.float32) if spectrum else None
-    baseline = Baseline(source.recipe, owners, np.vstack(centres), scale, gains, off_levels if spectrum else None)
+    ranges = np.zeros(len(owners), np.float32) if spectrum else None
+    baseline = Baseline(source.recipe, owners, np.vstack(centres), scale, ranges, off_levels if spectrum else None)
 
     running = np.flatnonzero(~odd & ~off)
     in_state, gain = map(np.array, zip(*(baseline.place(means[i], owner[i]) for i in running), strict=True))
     used, in_state = np.unique(in_state, return_inverse=True)
     baseline.owners, baseline.centres = owners[used], baseline.centres[used]
     views = {name: view[running] for name, view in views.items()}
-    for name in views.keys() & {"mean", "loudest"} if spectrum else ():
-        views[name] -= np.outer(gain, spectrum.response)
+    for name in views.keys() & {"mean", "loudest"}:
+        views[name] -= np.outer(gain, spectrum.response) if spectrum else 0
     same_unit = source.recipe.feature.bands is not None and not source.recipe.vector
     each = (_SCREENED[n] * screening.misfit(v, in_state, owner[running], same_unit=same_unit) for n, v in views.items())
     misfit = np.max(list(each), 0)
     members = [Member(clip, "odd-length" if odd[i] else "off") for i, clip in enumerate(clips)]
     for row, (i, role) in enumerate(zip(running.tolist(), _roles(misfit, in_state, trusted[running]), strict=True)):
         members[i] = Member(clips[i], role, int(in_state[row]), float(misfit[row]), float(gain[row]))
-    if spectrum and gains is not None:
-        baseline.gains = gains[used]
+    if ranges is not None:
+        baseline.level_ranges = ranges[used]
         _model_recorder(baseline, source, [members[i] for i in running], views["mean"])
     return baseline, members

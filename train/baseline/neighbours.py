@@ -32,7 +32,7 @@ def whitener(covariance: NDArray[Any], floor: float, power: float) -> Values:
 
 def left_out(distances: Values) -> Values:
     """The squared distances of the vectors that made a whitener, each as if it had been left out (Sherman-Morrison)."""
-    return distances / np.maximum(1 - distances / len(distances), 1e-3)
+    return distances / (1 - distances / np.float32(len(distances))).clip(min=1e-3)
 
 
 def rebuild(

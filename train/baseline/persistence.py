@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from train.wording import counted
+
 GAP = 1  # normal windows that an event may bridge
 _TOLERATED = 0.2  # false events per hour, by default
 _LAGS = (1, 2, 3)
@@ -20,17 +22,21 @@ class Rule(NamedTuple):
 
     def __str__(self) -> str:
         return (
-            f"an event is {self.alarms} alarm(s) with at most one normal window between each; "
+            f"an event is {counted(self.alarms, 'alarm')} with at most one normal window between each; "
             f"expect {self.false_events_per_hour:.2g} false events per hour"
         )
 
 
-def correlation(scores: Sequence[float]) -> float:
-    """How alike neighbouring scores are, given in order of time: the autocorrelation of their normal quantiles."""
-    if len(scores) < _FEWEST_SCORES:
+def correlation(series: Sequence[Sequence[float]]) -> float:
+    """How alike neighbouring scores are: the autocorrelation of their normal quantiles.
+
+    Each of ``series`` holds one state's scores in order of time.
+    """
+    ranks = np.concatenate([(np.argsort(np.argsort(scores)) + 0.5) / len(scores) for scores in series])
+    if len(ranks) < _FEWEST_SCORES:
         return 0.0
-    quantiles = np.array([_NORMAL.inv_cdf((rank + 0.5) / len(scores)) for rank in np.argsort(np.argsort(scores))])
-    found = np.mean([np.mean(quantiles[lag:] * quantiles[:-lag]) for lag in _LAGS]) / quantiles.var()
+    quantiles = np.array([_NORMAL.inv_cdf(rank) for rank in ranks])
+    found = np.mean([np.mean(quantiles[lag:] * quantiles[:-lag]) for lag in _LAGS]) / (quantiles.var() or 1)
     return float(np.clip(found, 0, _HIGHEST_CORRELATION))
 
 

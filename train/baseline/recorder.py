@@ -12,6 +12,7 @@ from featstore import Recipe
 from train.clips.levels import Values, decibel_factors
 
 GAIN_TOLERANCE_DB = 3.0
+TRIED_GAINS_DB = (-3.0, -1.5, 1.5, 3.0)  # beside the one that is measured
 _SLOPE_DB, _LOST_DB, _DEEP_DB = 3, 10, 25  # quieter than usual: on a filter's slope, beyond it, and far beyond it
 _EDGE_BANDS = 2  # that a steep filter touches below its edge
 _ORDINARY_HZ, _ORDINARY_SHARES = 10_000, (0.45, 0.75)  # an ordinary codec keeps this much, within these shares
@@ -19,6 +20,7 @@ _EMPTY_DB = 70  # below the loudest band, the training audio had itself been fil
 _MASKED_DB = 30  # below the loudest band, codecs spend no bits
 _NEW_SOUND_DB = 6  # above its usual level, a masked band holds more than a codec's noise
 _REFERENCE_BANDS = 8
+_PADDING_FRAMES = 8  # at most, at each end
 
 
 def gain_between(differences: Any) -> Any:
@@ -28,6 +30,14 @@ def gain_between(differences: Any) -> Any:
         weights = 1 / abs(differences - gain[..., None]).clip(min=1)
         gain = (weights * differences).sum(-1) / weights.sum(-1)
     return gain
+
+
+def without_padding(levels: Values) -> Values:
+    """A codec may leave silence at both ends of a clip (frames, bins). The nearest real frame replaces it."""
+    loudness = levels.mean(1)
+    real = np.flatnonzero(loudness > np.quantile(loudness, 0.25) - _SLOPE_DB)
+    first, last = min(real[0], _PADDING_FRAMES), max(real[-1], len(levels) - 1 - _PADDING_FRAMES)
+    return levels[np.arange(len(levels)).clip(first, last)]
 
 
 class Spectrum(NamedTuple):

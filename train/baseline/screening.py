@@ -1,7 +1,5 @@
 """Scoring each training clip by how badly it fits among the others."""
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -68,5 +66,5 @@ def misfit(view: Values, states: Indices, ids: Indices, *, same_unit: bool) -> V
     medians = np.stack([np.median(view[states == state], 0) for state in np.unique(states)])
     scores = _robust_deviations(np.log(np.square(view - medians[states]).sum(1) + 1e-12), states)
     for share in _TRUSTED:
-        scores = _round(view, states, ids, scores <= max(np.quantile(scores, share), 0))
+        scores = _round(view, states, ids, scores <= max(float(np.quantile(scores, share)), 0))
     return np.where(sizes >= _FEWEST_CLIPS, scores, 0)

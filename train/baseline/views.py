@@ -24,11 +24,6 @@ def loudest(frames: Values) -> Values:
     return np.sort(np.ascontiguousarray(frames.T))[:, -count:].mean(1)
 
 
-def crest(frames: Values) -> Values:
-    """How far the loudest frames stand above the mean, which no gain changes."""
-    return loudest(frames) - mean(frames)
-
-
 def spread(frames: Values) -> Values:
     return _decibels(frames.var(0))
 
@@ -39,4 +34,4 @@ def flux(frames: Values) -> Values:
     return _decibels(np.square(steps).sum(0) / max(len(steps), 1))
 
 
-VIEWS = {view.__name__: view for view in (mean, loudest, crest, spread, flux)}
+VIEWS = {view.__name__: view for view in (mean, loudest, spread, flux)}

@@ -1,8 +1,7 @@
 """One feature of one store. Models read their values through this, and know nothing else about storage."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from copy import copy
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -41,8 +40,6 @@ def only_feature(store: Store) -> str:
 
 
 class Source:
-    _adjust: Callable[[Clip, Values], Values] | None = None
-
     def __init__(self, store: Store, feature: str):
         self.store, self.feature, self.recipe = store, feature, store.recipe(feature)
         every = store.clips()
@@ -55,16 +52,7 @@ class Source:
         return 1 if self.recipe.vector else self.store.shape(clip, self.feature)[0]
 
     def read(self, clips: Iterable[Clip]) -> Iterator[Values]:
-        if self._adjust is None:
-            return self.store.read_many(clips, self.feature)
-        clips = list(clips)
-        return map(self._adjust, clips, self.store.read_many(clips, self.feature))
-
-    def adjusted(self, adjust: Callable[[Clip, Values], Values]) -> "Source":
-        """The same clips, with ``adjust`` applied to each value as it is read."""
-        other = copy(self)
-        other._adjust = adjust
-        return other
+        return self.store.read_many(clips, self.feature)
 
     def fingerprint(self, clip: Clip) -> str:
         """Equal for the same audio, or the same array, in any store."""

@@ -22,7 +22,7 @@ from train.errors import TrainError
 from train.files import Weights
 from train.options import Options
 
-_FOLDS = 5
+_FOLDS, _FEW_CLIPS = 5, 50  # with fewer in every state, twice the folds keep each fit close to the whole
 _BANK = 4096  # the most clips that a new one is compared with
 _FEWEST_READ = 400  # per ID, where it has them: enough to set a threshold within a point
 _SOFTNESS = 2.0  # of the maximum over views, in standard deviations
@@ -95,7 +95,8 @@ class Signature(Detector):
     def _fit(self, views: list[Values], clips: Sequence[Clip], job: Job, rng: np.random.Generator) -> list[Scored]:
         """Returns each clip's score by the folds that left it out."""
         ids, count, blocks = np.array(job.states.indices(clips)), len(job.states), blocks_of(clips, job.states)
-        folds = folds_of(clips, job.states, blocks, _FOLDS)
+        n_folds = _FOLDS * (2 if np.bincount(ids).max() < _FEW_CLIPS else 1)
+        folds = folds_of(clips, job.states, blocks, n_folds)
         banked = np.zeros(len(clips), bool)
         banked[_stratified_sample(clips, job.states, _BANK, rng)] = True
 
@@ -112,7 +113,7 @@ class Signature(Detector):
 
         with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(_FOLDS * len(views), 8)) as pool:
             whole = [pool.submit(fitted, view, folds >= 0) for view in views]
-            parts = [[pool.submit(held_out, view, fold) for fold in range(_FOLDS)] for view in views]
+            parts = [[pool.submit(held_out, view, fold) for fold in range(n_folds)] for view in views]
             self._centres, self._scorers = map(list, zip(*(future.result() for future in whole), strict=True))
             scores = np.stack([np.fmax.reduce([future.result() for future in view]) for view in parts], 1)
         known = np.flatnonzero(~np.isnan(scores).any(1))

@@ -104,6 +104,7 @@ class Monitor:
             verdict = replace(verdict, state=self.model.baseline.name(assessment.prepared.state))
         if verdict.status != "anomalous":
             return verdict
+        verdict = replace(verdict, value=assessment.prepared.value)  # so that lost bands are not blamed
         verdict = replace(verdict, where=self.model.where(self.explain(verdict), index, verdict.start, verdict.end))
         # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
         return self._too_short(verdict, LENGTH_SLACK) or verdict
@@ -114,7 +115,8 @@ class Monitor:
             fitted += sum(clip.content in self.model.fitted for clip, *_ in batch)
             verdicts = [self._unscored(*clip) for clip in batch]
             judged = [(i, v.value) for i, v in enumerate(verdicts) if v.value is not None and v.status == "anomalous"]
-            assessments = self.model.assess([value for _, value in judged], [batch[i][2] for i, _ in judged])
+            ids, lossy = [batch[i][2] for i, _ in judged], [batch[i][0].lossy for i, _ in judged]
+            assessments = self.model.assess([value for _, value in judged], ids, lossy)
             for (i, _), assessment in zip(judged, assessments, strict=True):
                 verdicts[i] = self._assessed(verdicts[i], assessment, batch[i][2])
             for verdict in verdicts:

@@ -8,13 +8,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from train.baseline.baseline import Baseline
-from train.baseline.recorder import gain_between
+from train.baseline.recorder import GAIN_TOLERANCE_DB, TRIED_GAINS_DB, gain_between
 from train.clips.levels import FLOOR
 from train.neural.reconstruction import Reconstruction
 
 
 class Exported(nn.Module):
-    """It finds each clip's state and removes its gain, as ``Baseline.prepare`` does, but fills in no lost bands."""
+    """It finds each clip's state and tolerates a small gain, as a loaded run does, but fills in no lost bands."""
 
     def __init__(
         self, scorer: Reconstruction, baseline: Baseline, shifts: NDArray[np.float64], thresholds: Sequence[float]
@@ -26,7 +26,7 @@ class Exported(nn.Module):
             torch.tensor, (baseline.owners, baseline.centres, baseline.scale)
         )
         if self._spectrum:
-            self._gains, self._decibels = torch.tensor(baseline.gains), torch.tensor(self._spectrum.factors)
+            self._decibels = torch.tensor(self._spectrum.factors)
             self._growth, self._shift = map(torch.tensor, self._spectrum.rates())
 
     def forward(self, features: Tensor, id: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -40,8 +40,10 @@ class Exported(nn.Module):
         else:
             distances = ((frames.mean(1, keepdim=True) - self._centres) / self._scale).square().sum(2)
         states = distances.masked_fill(self._owners != ids[:, None], torch.inf).argmin(1)
+        limits, scores = self._thresholds[ids], self.scorer(frames, states) * self._factors[states]
         if self._spectrum:
-            gain = gains.gather(1, states[:, None])[:, 0].clamp(*self._gains[states].unbind(1))[:, None, None]
-            frames = frames * (-gain * self._growth).exp() - gain * self._shift
-        scores = self.scorer(frames, states) * self._factors[states]
-        return scores, ~(scores <= self._thresholds[ids])  # NaN is an alarm
+            measured = gains.gather(1, states[:, None])[..., None].clamp(-GAIN_TOLERANCE_DB, GAIN_TOLERANCE_DB)
+            tried = [frames * (-g * self._growth).exp() - g * self._shift for g in (*TRIED_GAINS_DB, measured)]
+            lowest = torch.stack([self.scorer(each, states) for each in tried]).amin(0) * self._factors[states]
+            scores = torch.where(lowest <= limits, torch.minimum(scores, limits), scores)
+        return scores, ~(scores <= limits)  # NaN is an alarm

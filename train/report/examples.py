@@ -64,7 +64,7 @@ def highest(model: TrainedDetector, source: Source, decisions: Sequence[Decision
     chosen = [("A typical healthy clip", decision) for decision in normal[len(normal) // 2 :][:1]]
     chosen += [(f"Highest score {rank}", decision) for rank, decision in enumerate(ranked[:_WORST], 1)]
     examples = []
-    for title, (clip, score, alarm) in chosen:
+    for title, (clip, score, alarm, _) in chosen:
         (value,) = source.read([clip])
         verdict = _verdict(model, clip, value) if alarm else None
         explanation = model.explain(value, model.ids.find(clip.id, clip.snr))

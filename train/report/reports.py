@@ -55,11 +55,7 @@ def write_run_report(
     for clip, score in fits[0].held_out if fits else ():
         name = model.ids.names[model.ids.find(clip.id, clip.snr)]
         held_out[name].append(Decision(clip, score, score > model.thresholds[name].score))
-    # A high score without an alarm is a stopped machine's, which counts in no figure.
-    tested = {
-        r.name: [d for d in evaluation.decisions[r.name] if d.alarm or r.threshold is None or d.score <= r.threshold]
-        for r in results
-    }
+    tested = {r.name: [d for d in evaluation.decisions[r.name] if not d.off] for r in results}
     worst = sorted(results, key=lambda r: r.auc or 0)[:_MOST_CHARTS] if results[_MOST_CHARTS:] else results
     by_id = findings.members_by_id(model.ids, members)
     eventful = sorted(by_id, key=lambda name: -len({(m.role, m.state) for m in by_id[name]}))[:_MOST_CHARTS]

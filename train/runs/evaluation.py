@@ -47,6 +47,7 @@ class Decision(NamedTuple):
     clip: Clip
     score: float
     alarm: bool
+    off: bool = False  # the machine stood still
 
 
 class Evaluation(NamedTuple):
@@ -80,19 +81,20 @@ def evaluate(
     found = [ids.find(*key) for key in tested.keys]
     limits = [None if index == UNKNOWN else thresholds[ids.names[index]] for index in found]
     decisions: dict[str, list[Decision]] = {name: [] for name in tested.names}
-    off = {clip for clip, _, status in test if status == "off" and not clip.silent}
     for clip, score, status in test:
         # A dead microphone is never reported as normal. A stopped machine is no alarm, and counts in no figure.
         alarm = clip.silent or status not in ("normal", "off")
-        decisions[tested.names[tested.find(clip.id, clip.snr)]].append(Decision(clip, score, alarm))
+        decisions[tested.names[tested.find(clip.id, clip.snr)]].append(
+            Decision(clip, score, alarm, status == "off" and not alarm)
+        )
 
     results, resamples, rng = [], [], np.random.default_rng(0)
     for (name, decided), limit in zip(decisions.items(), limits, strict=True):
-        labelled = [decision for decision in decided if decision.clip.label and decision.clip not in off]
+        labelled = [decision for decision in decided if decision.clip.label and not decision.off]
         results.append(result := _result(name, limit, labelled))
-        result.off = sum(decision.clip in off for decision in decided)
+        result.off = sum(decision.off for decision in decided)
         if intervals and result.auc is not None:
-            faults, scores, groups = zip(*((c.label == "anomaly", s, c.group) for c, s, _ in labelled), strict=True)
+            faults, scores, groups = zip(*((c.label == "anomaly", s, c.group) for c, s, *_ in labelled), strict=True)
             resamples.append(bootstrap(faults, scores, groups, rng))
             result.auc_interval, result.pauc_interval = _interval(resamples[-1])
 

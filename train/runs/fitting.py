@@ -73,13 +73,13 @@ def _calibrated(
     held_out = list(map(Scored, clips, detector.from_even_scale(even + shifts[in_state]).tolist()))
 
     # A scattered few cannot show how alike neighbours are, but the screening has scored every clip.
-    in_order = held_out if every == 1 else [Scored(m.clip, m.misfit) for m in members if m.state is not None]
-    by_id = defaultdict(list)
-    for clip, score in in_order if not job.options.paper else ():
-        by_id[ids.names[ids.find(clip.id, clip.snr)]].append(score)
+    in_order = {m.clip: m.misfit for m in members if m.state is not None} if every > 1 else dict(held_out)
+    by_id: dict[str, dict[int, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for (_, score), state in zip(in_order.items(), states.indices(list(in_order)), strict=True):
+        by_id[ids.names[baseline.owners[state]]][state].append(score)
     return held_out, {
         "shifts": shifts,
-        "correlations": {name: persistence.correlation(own) for name, own in by_id.items()},
+        "correlations": {name: persistence.correlation(list(own.values())) for name, own in by_id.items()},
         "thresholds": {
             name: limit._replace(score=float(detector.from_even_scale(np.array(limit.score))))
             for name, limit in zip(ids.names, first, strict=True)
@@ -87,30 +87,37 @@ def _calibrated(
     }
 
 
+def _warn_about_thresholds(trial: Trial, ids: Ids, false_alarm: float) -> None:
+    counts = np.bincount(ids.indices([clip for clip, _ in trial.held_out]), minlength=len(ids))
+    if few := [name for name, count in zip(ids.names, counts, strict=True) if false_alarm * (count + 1) < 1 - 1e-9]:
+        log.warning(
+            "The threshold of %s is only an estimate: %g%% false alarms takes %d held-out healthy clips per ID. "
+            "Record more to catch more faults at that rate. AUC is not affected.",
+            *(", ".join(few[:_NAMED]), 100 * false_alarm, np.ceil(1 / false_alarm - 1 - 1e-9)),
+        )
+
+
 def fit_detector(
     name: str, kind: type[Detector], source: Source, clips: Sequence[Clip], options: Options, control: Control
 ) -> tuple[list[Trial], list[Member]]:
     """A model per trial, and what became of each training clip. With ``paper``, all are learnt as they are."""
-    ids, store, levelled = Ids.of(clips), source.store, source
+    ids, store = Ids.of(clips), source.store
     if options.paper:
         baseline = Baseline.plain(source.recipe, len(ids), source.bins)
         members = [Member(clip, state=id_) for clip, id_ in zip(clips, ids.indices(clips), strict=True)]
     else:
         baseline, members = learn(source, _in_order_of_time(clips), ids, options.trust)
         _describe(baseline, ids, members)
-    if spectrum := baseline.spectrum:
-        gains = {member.clip: member.gain for member in members}
-        levelled = source.adjusted(lambda clip, value: spectrum.amplified(value, -gains[clip]))
     learnt = [member.clip for member in members if member.role == "learnt"]
     states = States({m.clip: m.state for m in members if m.state is not None}, len(baseline.owners))
-    job = Job(levelled, learnt, states, options, control)
+    job = Job(source, learnt, states, options, control)
     common: dict[str, Any] = {
         "machine": store.machine,
         "store": store.location if is_url(store.location) else str(Path(store.location).absolute()),
         "bins": source.bins,
         "audio": replace(store.settings, lowest_sr=min((clip.sr for clip in learnt if clip.sr), default=0)),
         "lengths": Lengths.of(learnt),
-        "usual": usual.measure(levelled, learnt, states),
+        "usual": usual.measure(source, learnt, states),
         "fitted": frozenset(map(source.fingerprint, clips)),
         "recordings": provenance.stretches(clips),
     }
@@ -119,4 +126,5 @@ def fit_detector(
         held_out, own = _calibrated(fit, job, baseline, members, ids)
         model = TrainedDetector(name, options, fit.detector, baseline, ids, **common, **own)
         trials.append(Trial(model, held_out, fit.history))
+    _warn_about_thresholds(trials[0], ids, options.false_alarm)
     return trials, members

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from featstore import Clip, Recipe, Settings
 from train.baseline.baseline import Baseline, Prepared
 from train.baseline.lengths import Lengths
+from train.baseline.recorder import GAIN_TOLERANCE_DB, TRIED_GAINS_DB
 from train.baseline.thresholds import Threshold
 from train.baseline.usual import UsualLevels
 from train.clips.ids import UNKNOWN, Ids
@@ -26,12 +27,12 @@ from train.runs.folder import loading
 
 _USUAL, _SHIFTS = "usual_levels", "state_shifts"
 _PLAIN = ("machine", "store", "bins", "recordings")
-_NOTICED_DB = 0.5  # of gain beyond the tolerance
 _AT_ONCE = 64
+Status = Literal["normal", "anomalous", "off", "recorder-changed"]
 
 
 class Assessment(NamedTuple):
-    status: Literal["normal", "anomalous", "off", "recorder-changed"]
+    status: Status
     score: float  # on the scale of the ID's threshold
     prepared: Prepared
 
@@ -42,7 +43,7 @@ class Assessment(NamedTuple):
         if self.status == "off":
             return "the machine is not running"
         changes = []
-        if abs(self.prepared.excess) > _NOTICED_DB:
+        if self.prepared.gain_changed:
             changes.append(f"everything is {abs(gain):.0f} dB {'louder' if gain > 0 else 'quieter'} than usual")
         if cutoff is not None:
             changes.append(f"there is nothing above {cutoff / 1000:.2g} kHz")
@@ -76,25 +77,31 @@ class TrainedDetector:
         scores, shifts = self.detector.score(values, states), np.append(self.shifts, 0)[states]
         return np.where(shifts, self.detector.from_even_scale(self.detector.to_even_scale(scores) + shifts), scores)
 
-    def _without_gain(self, clip: Prepared) -> Values:
-        return self.baseline.spectrum.amplified(clip.value, -clip.excess) if self.baseline.spectrum else clip.value
+    def _without(self, clip: Prepared, gain: float) -> Values:
+        return self.baseline.spectrum.amplified(clip.value, -gain) if self.baseline.spectrum else clip.value
 
-    def assess(self, values: Sequence[Values], ids: Sequence[int]) -> list[Assessment]:
+    def _assessed(self, clip: Prepared, score: float, limit: float) -> Assessment:
         """A change is put down to the recorder only if the clip is normal once that change is undone."""
-        clips = list(map(self.baseline.prepare, values, ids))
-        scores = self._scores([clip.value for clip in clips], [clip.state for clip in clips]) if clips else np.zeros(0)
-        assessments = []
-        for clip, id_, score in zip(clips, ids, map(float, scores), strict=True):
-            limit = -np.inf if id_ == UNKNOWN else self.thresholds[self.ids.names[id_]].score
-            undone = self._scores([self._without_gain(clip)], [clip.state])[0] if clip.excess else score
-            changed = abs(clip.excess) > _NOTICED_DB or clip.cutoff is not None
-            if clip.off or (clip.quiet and undone > limit):
-                assessments.append(Assessment("off", score, clip))
-            elif changed:
-                assessments.append(Assessment("recorder-changed" if undone <= limit else "anomalous", score, clip))
-            else:
-                assessments.append(Assessment("normal" if undone <= limit else "anomalous", float(undone), clip))
-        return assessments
+        normal: Status = "normal" if clip.cutoff is None else "recorder-changed"
+        if clip.off:
+            return Assessment("off", score, clip)
+        if clip.gain_changed:
+            if self._scores([self._without(clip, clip.gain)], [clip.state])[0] <= limit:
+                return Assessment("recorder-changed", score, clip)
+        elif score <= limit and not clip.quiet:
+            return Assessment(normal, score, clip)
+        elif self.baseline.spectrum and clip.state != UNKNOWN and not clip.quiet:
+            gains = [*TRIED_GAINS_DB, float(np.clip(clip.gain, -GAIN_TOLERANCE_DB, GAIN_TOLERANCE_DB))]
+            if self._scores([self._without(clip, gain) for gain in gains], [clip.state] * len(gains)).min() <= limit:
+                return Assessment(normal, limit, clip)  # it still ranks above the clips that are normal as they are
+        return Assessment("off" if clip.quiet else "anomalous", score, clip)
+
+    def assess(self, values: Sequence[Values], ids: Sequence[int], lossy: Sequence[bool] = ()) -> list[Assessment]:
+        """``lossy`` says which clips are known to have come through a codec."""
+        clips = list(map(self.baseline.prepare, values, ids, lossy or repeat(False)))
+        scores = self._scores([clip.value for clip in clips], [clip.state for clip in clips]).tolist() if clips else []
+        limits = [-np.inf if id_ == UNKNOWN else self.thresholds[self.ids.names[id_]].score for id_ in ids]
+        return list(map(self._assessed, clips, scores, limits))
 
     def assess_clips(self, source: Source, clips: Sequence[Clip]) -> Iterator[tuple[Clip, float, str]]:
         """Each stored clip with its score and status."""
@@ -105,13 +112,9 @@ class TrainedDetector:
             yield from ((clip, each.score, each.status) for clip, each in zip(batch, assessments, strict=True))
 
     def explain(self, value: Values, id_: int) -> Explanation:
-        """The levels are the clip's own, gain included, unless that is beyond the tolerance."""
-        clip, spectrum = self.baseline.prepare(value, id_), self.baseline.spectrum
-        explanation = self.detector.explain(self._without_gain(clip), clip.state, UsualLevels(*self.usual[clip.state]))
-        if not spectrum or abs(clip.excess) > _NOTICED_DB:
-            return explanation
-        gain = np.float32(clip.gain) * spectrum.response
-        return explanation._replace(actual=explanation.actual + gain, expected=explanation.expected + gain)
+        clip = self.baseline.prepare(value, id_)
+        value = self._without(clip, clip.gain) if clip.gain_changed else clip.value
+        return self.detector.explain(value, clip.state, UsualLevels(*self.usual[clip.state]))
 
     def where(self, explanation: Explanation, id_: int, start: float, end: float) -> list[regions.Region]:
         state = UNKNOWN if id_ == UNKNOWN else self.baseline.place(explanation.actual.mean(0), id_)[0]

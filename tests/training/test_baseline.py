@@ -1,0 +1,164 @@
+"""The baseline: screening, operating states, and telling the recorder from the machine."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import pytest
+import soxr
+
+import featstore
+import train
+from bench import plant
+from tests.support import SR, write
+from tests.training.conftest import rows
+
+pytestmark = pytest.mark.usefixtures("no_report")
+
+
+def machine(seed, speed=1.0, fault=0.0, seconds=1.0):
+    """Synthetic: three harmonics over noise. A fault is a whine at 3 kHz."""
+    rng, time = np.random.default_rng(seed), np.arange(round(seconds * SR)) / SR
+    tones = sum(
+        rng.uniform(0.9, 1.1) / k * np.sin(2 * np.pi * (310 * speed * k * time + rng.random())) for k in (1, 2, 5)
+    )
+    return (0.05 * (tones + fault * np.sin(2 * np.pi * 3000 * time)) + 0.005 * rng.standard_normal(len(time))).astype(
+        "f"
+    )
+
+
+def room(seed):
+    return (5e-4 * np.random.default_rng(seed).standard_normal(SR)).astype("f")
+
+
+def fit(clips, model="signature", **options):
+    for number, y in enumerate(clips):
+        write(f"pump/{number}.wav", y)
+    featstore.build("pump", device="cpu")
+    return train.load(train.run("pump.zarr", "run", model=model, **options).folder)
+
+
+def statuses(monitor, clips, sr=SR):
+    return Counter(verdict.status for y in clips for verdict in monitor.samples(y, sr))
+
+
+def left_out():
+    header, *table = rows("run/baseline.csv")
+    assert header[:5] == ["name", "id", "score", "state", "used"]
+    return {row[0]: row[3] for row in table if row[4] == "0"}
+
+
+@pytest.fixture(scope="module")
+def healthy():
+    return [machine(1000 + seed) for seed in range(40)]
+
+
+@pytest.fixture(scope="module")
+def faulty():
+    return [machine(2000 + seed, fault=0.1) for seed in range(10)]
+
+
+@pytest.mark.parametrize(
+    ("odd", "state"),
+    [(machine(0, fault=0.1), "running"), (room(0), "off"), (machine(0)[:700], ""), (machine(0, seconds=28), "")],
+    ids=["faulty", "stopped", "stub", "long"],
+)
+def test_one_odd_clip_is_named_and_changes_nothing(odd, state, healthy, faulty, caplog):
+    monitor = fit([odd, *map(machine, range(1, 30))])
+    assert (left_out(), ": 0.wav" in caplog.text, monitor.model.lengths) == ({"0.wav": state}, True, (1, 1, 1))
+    assert statuses(monitor, faulty) == {"anomalous": 10}
+    assert statuses(monitor, healthy)["normal"] >= 36
+
+
+def test_trusted_clips_stay_however_odd(faulty):
+    monitor = fit([*faulty[:3], *map(machine, range(40))], trust="[012].wav")
+    assert (left_out(), statuses(monitor, faulty[3:])["normal"] > 3) == ({}, True)
+
+
+def test_dcases_target_domain_stays(faulty):
+    for number in range(63):
+        domain, y = ("target", faulty[number]) if number < 3 else ("source", machine(number))
+        write(f"data/fan/train/section_00_{domain}_train_normal_{number:04d}_x.wav", y)
+    featstore.build("data", features="logmel")
+    train.run("fan.zarr", "run", model="signature")
+    assert [name for name in left_out() if "target" in name] == []
+
+
+def test_the_papers_protocol_learns_every_clip_as_it_is(faulty):
+    monitor = fit([faulty[0], room(0), *map(machine, range(30))], "fc-unet", paper=True, epochs=1)
+    assert (left_out(), statuses(monitor, [room(1)])["off"]) == ({}, 0)
+
+
+@pytest.mark.parametrize(("model", "options"), [("signature", {}), ("fc-unet", {"epochs": 40})])
+def test_each_speed_is_a_state_and_a_stop_is_neither_healthy_nor_a_fault(model, options, healthy, faulty):
+    slow = [machine(seed, 0.6) * 0.3 for seed in range(100, 160)]
+    monitor = fit([*map(machine, range(40)), *map(room, range(8)), *slow[:20]], model, **options)
+    states = [row[3] for row in rows("run/baseline.csv")[1:]]
+    assert states == ["running 1"] * 40 + ["off"] * 8 + ["running 2"] * 20
+    assert statuses(monitor, healthy + slow[20:])["normal"] >= 72
+    assert statuses(monitor, faulty + [machine(seed, 0.6, 0.1) * 0.3 for seed in range(10)]) == {"anomalous": 20}
+    verdicts = monitor.samples(np.concatenate([room(seed) for seed in range(50, 60)]), SR)
+    assert {(v.status, v.anomalous, v.event_start) for v in verdicts} == {("off", True, None)}
+
+
+def test_a_stop_is_known_without_one_in_the_baseline_but_half_a_clip_is_no_stop():
+    monitor = fit(map(machine, range(20)))
+    half = np.concatenate([machine(99)[: SR // 2], np.zeros(SR // 2, "f")])
+    assert (statuses(monitor, [room(0)]), statuses(monitor, [half])) == ({"off": 1}, {"anomalous": 1})
+
+
+@pytest.mark.parametrize(("model", "options"), [("signature", {}), ("fc-unet", {"epochs": 40})])
+def test_the_recorder_is_told_from_the_machine(model, options, healthy, faulty):
+    monitor = fit(map(machine, range(40)), model, **options)
+    changes = {
+        "normal": [
+            lambda y: y * 1.41,
+            lambda y: y * 0.8,
+            lambda y: soxr.resample(soxr.resample(y, SR, 48_000), 48_000, SR),
+        ],
+        "everything is 9 dB louder": [lambda y: y * 2.82],
+        "nothing above 3.": [lambda y: soxr.resample(soxr.resample(y, SR, 8000), 8000, SR)],
+    }
+    for expected, change in ((expected, change) for expected, own in changes.items() for change in own):
+        verdicts = [monitor.samples(change(y), SR)[0] for y in healthy[:20]]
+        status, words = ("normal", "") if expected == "normal" else ("recorder-changed", expected)
+        assert sum(v.status == status and words in v.remark and not v.where for v in verdicts) >= 18, expected
+        assert statuses(monitor, map(change, faulty)) == {"anomalous": 10}, expected
+
+
+def test_a_new_sound_in_a_band_that_a_codec_would_drop_is_a_fault(healthy):
+    monitor = fit(map(machine, range(30)))
+    whine = 0.01 * np.sin(2 * np.pi * 7000 * np.arange(SR) / SR)
+    (verdict,) = monitor.files(write("new.mp3", healthy[0] + whine))
+    assert (verdict.status, verdict.where[0].low_hz < 7000 < verdict.where[0].high_hz) == ("anomalous", True)
+
+
+@pytest.mark.parametrize("feature", ["mixed", "logmel"])
+def test_the_onnx_file_knows_the_states_and_tolerates_a_gain(feature, healthy, faulty):
+    slow = [machine(seed, 0.6) for seed in range(100, 114)]
+    monitor = fit([*map(machine, range(14)), *slow[:10]], "fc-unet", feature=feature, epochs=4)
+    clips = [*healthy[:3], *slow[10:], *(y * 1.3 for y in healthy[:3]), *faulty[:3]]
+    verdicts = [monitor.samples(y, SR)[0] for y in clips]
+    session = pytest.importorskip("onnxruntime").InferenceSession(train.export("run"))
+    scores, alarms = session.run(None, {"features": featstore.extract(np.stack(clips), SR, feature).numpy()})
+    np.testing.assert_allclose(scores, [verdict.score for verdict in verdicts], rtol=5e-3)
+    assert (alarms.tolist(), len(monitor.model.shifts)) == ([verdict.anomalous for verdict in verdicts], 2)
+
+
+def test_a_network_on_20_clips_keeps_its_false_alarm_rate():
+    rng = np.random.default_rng(0)
+    values = rng.standard_normal((2400, 3)) @ rng.standard_normal((3, 24)) + 0.3 * rng.standard_normal((2400, 24))
+    ids, splits = list("abcd") * 600, ["train"] * 80 + ["test"] * 2320
+    featstore.from_arrays("fan.zarr", "own", values, ids=ids, splits=splits)
+    result = train.run("fan.zarr", epochs=40)
+    assert 0.02 < sum(each.false_alarms for each in result.ids) / 2320 < 0.1
+
+
+def test_real_gear_with_a_spoilt_baseline_and_other_recorders(real):
+    training, healthy, faulty = plant.gear(real)
+    spoilt = training[:80] + plant.standing_still(15) + faulty[-1:] + training[95:]
+    monitor = train.load(plant.fit(spoilt, Path("plant"), "signature"))
+    for recorder in ("the same recorder", "48 kHz", "MP3", "Ogg", "AAC", "gain +3 dB"):
+        good = plant.shares(monitor, plant.recorded(healthy, Path(recorder, "healthy"), recorder))
+        bad = plant.shares(monitor, plant.recorded(faulty[:-1:5], Path(recorder, "faulty"), recorder))
+        assert (good["normal"] >= 0.9, bad["anomalous"]) == (True, 1), (recorder, good, bad)
