@@ -42,7 +42,7 @@ class Baseline:
     level_ranges: Values | None = None  # how many dB the machine's own level varies; None if no recorder is modelled
     off_levels: Values | None = None  # per ID, the total level of the stopped machine, or NaN
     deviations: Values | None = None  # of some clips' mean levels from their centres
-    examples: Values | None = None  # the levels of a typical clip, (states, frames, bins)
+    examples: Values | None = None  # how the levels of a typical clip vary, (states, frames, bins)
     spectrum: Spectrum | None = field(init=False)
 
     def __post_init__(self) -> None:
@@ -60,6 +60,7 @@ class Baseline:
         own = self.states_of(self.owners[state])
         return "running" if len(own) == 1 else f"running {state - own[0] + 1}"
 
+    @np.errstate(over="ignore", invalid="ignore")
     def place(self, means: Values, id_: int, kept: int | None = None) -> tuple[int, float]:
         """The state that a clip with these mean levels is in, and its gain. ``kept`` limits the bands that count."""
         own = self.states_of(id_)

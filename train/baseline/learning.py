@@ -24,7 +24,7 @@ _MOST, _BEYOND_MOST = 0.88, 2.0  # an outlier also lies this many times as far o
 _UNUSUAL, _MOST_UNUSUAL, _UNUSUAL_FROM = 2.0, 0.08, 50  # the same; the share of a state; and its fewest clips
 _SCREENED = {"mean": 1, "flux": 1, "loudest": 0.5}  # views and their weights: a passing knock shows in the last
 _STATES_APART_DB = 2.0
-_DEVIATIONS, _EXAMPLE_FRAMES = 256, 400
+_DEVIATIONS, _EXAMPLES, _EXAMPLE_FRAMES = 256, 16, 400
 Role = Literal["learnt", "unusual", "outlier", "off", "odd-length"]
 REASONS: dict[Role, str] = {
     "learnt": "",
@@ -77,6 +77,14 @@ def _roles(misfit: Values, in_state: NDArray[np.intp], trusted: NDArray[np.bool_
     return roles
 
 
+def _typical(clips: Sequence[Values]) -> Values:
+    """The clip (frames, bins) whose levels vary most as usual, scaled so that each bin varies just as much."""
+    spreads = np.stack([clip.std(0) for clip in clips]) + 1e-3
+    ratios = np.median(spreads, 0) / spreads
+    best = int(abs(np.log(ratios)).sum(1).argmin())
+    return (clips[best] - clips[best].mean(0)) * ratios[best]
+
+
 def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member], means: Values) -> None:
     """Fill in what ``Baseline.prepare`` needs to undo a recorder. ``means`` are the members', without their gains."""
     assert baseline.spectrum and baseline.level_ranges is not None
@@ -87,9 +95,10 @@ def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member
         gains = [m.gain for m in members if m.state == state and m.role != "outlier"]
         # Three standard deviations, and more where few clips understate them.
         baseline.level_ranges[state] = 3 * np.std(gains) * (len(gains) + 1) / max(len(gains) - 1, 1)
-        typical = members[learnt[in_state == state][abs(deviations[in_state == state]).sum(1).argmin()]].clip
-        examples.append(in_decibels(next(source.read([typical])), source.recipe))
-    frames = min(_EXAMPLE_FRAMES, *map(len, examples))
+        own = learnt[in_state == state].tolist()
+        sample = source.read(members[i].clip for i in own[:: -(-len(own) // _EXAMPLES)])
+        examples.append(_typical([in_decibels(value, source.recipe)[:_EXAMPLE_FRAMES] for value in sample]))
+    frames = min(map(len, examples))
     baseline.examples = np.stack([example[:frames] for example in examples])
     baseline.deviations = deviations[:: -(-len(deviations) // _DEVIATIONS)]
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from train.clips.levels import Values
 
 _NEIGHBOURS = 40
-_METRIC_WHITENING = 0.15  # a power of the eigenvalues: 0 is none, 0.5 is complete
+_METRIC_WHITENING = 0.25  # a power of the eigenvalues: 0 is none, 0.5 is complete
 _RIDGE, _CLOSE = 0.003, 5  # the ridge is scaled by the closest neighbours alone: the rest may be of another domain
 _SHRINKAGE = 0.2
 _LOCALITY = 0.8  # local density normalisation: this share of the neighbours' scores is subtracted

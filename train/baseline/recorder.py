@@ -101,7 +101,7 @@ class Spectrum(NamedTuple):
         """``levels`` (frames, bins) with the lost bands filled in from the rest, as healthy clips would have them.
 
         ``centre`` is the mean levels of the clip's state, ``deviations`` those of healthy clips from their states, and
-        ``example`` a healthy clip.
+        ``example`` how a healthy clip's levels vary.
         """
         usual, band = centre[self.bins], np.arange(len(centre))[self.bins]
         known = band[:kept][usual[:kept] >= usual[:kept].max() - _MASKED_DB]
