@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from train.clips.levels import Values
 
 _NEIGHBOURS = 40
-_METRIC_WHITENING = 0.25  # a power of the eigenvalues: 0 is none, 0.5 is complete
+_METRIC_WHITENING = (0.15, 0.25)  # a power of the eigenvalues (0.5 is complete), for few and for many vectors
 _RIDGE, _CLOSE = 0.003, 5  # the ridge is scaled by the closest neighbours alone: the rest may be of another domain
 _SHRINKAGE = 0.2
 _LOCALITY = 0.8  # local density normalisation: this share of the neighbours' scores is subtracted
@@ -91,7 +91,9 @@ class Neighbours(NamedTuple):
         """From centred vectors. Those of one block never rebuild each other."""
         n, (basis, scale) = len(vectors), _axes(vectors, same_unit)
         scaled = vectors @ (basis / scale)
-        rotation = whitener(scaled.T @ scaled / n, 1e-3, _METRIC_WHITENING)
+        rotation = whitener(
+            scaled.T @ scaled / n, 1e-3, float(np.interp(n / scaled.shape[1], (1, 4), _METRIC_WHITENING))
+        )
         back, bank = rotation.T / np.square(rotation).sum(0)[:, None], scaled @ rotation
 
         def hide_own_block(rows: slice, distances: Values) -> None:

@@ -6,6 +6,7 @@ Spectra are a clip's mean levels in dB, one per band.
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from featstore import Recipe
@@ -18,8 +19,8 @@ _EDGE_BANDS = 2  # that a steep filter touches below its edge
 _ORDINARY_HZ, _ORDINARY_SHARES = 10_000, (0.45, 0.75)  # an ordinary codec keeps this much, within these shares
 _EMPTY_DB = 70  # below the loudest band, the training audio had itself been filtered
 _MASKED_DB = 30  # below the loudest band, codecs spend no bits
-_NEW_SOUND_DB = 6  # above its usual level, a masked band holds more than a codec's noise
-_REFERENCE_BANDS = 8
+_NEW_SOUND_DB = 6  # above usual, a masked band holds more than a codec's noise; twice that in a single frame
+_REFERENCE_BANDS, _SPREAD_BANDS = 8, 4
 _PADDING_FRAMES = 8  # at most, at each end
 
 
@@ -118,6 +119,16 @@ class Spectrum(NamedTuple):
         shared = (old @ texture[:, lost] / (old @ old + 1e-6)).clip(0, 1)
         filled = levels.copy()
         filled[:, lost] = means + texture[:, lost] + np.outer(new - new.mean() - old, shared)
-        audible = np.isin(np.arange(len(centre)), band[usual >= usual.max() - _EMPTY_DB])
-        new_sound = audible & (levels > np.maximum(centre + _NEW_SOUND_DB, filled))
-        return np.where(new_sound, levels, filled)
+        return np.where(self._new_sound(levels, centre), np.maximum(levels, filled), filled)
+
+    def _new_sound(self, levels: Values, centre: Values) -> NDArray[np.bool_]:
+        """The cells that are louder than a codec's noise could be. That spreads from a loud band to its neighbours."""
+        usual, own = centre[self.bins], levels[:, self.bins]
+        nearby = sliding_window_view(np.pad(usual, _SPREAD_BANDS, "edge"), 2 * _SPREAD_BANDS + 1).max(1)
+        steady, brief = (
+            own.mean(0) > usual + _NEW_SOUND_DB,
+            own > np.maximum(usual + 2 * _NEW_SOUND_DB, nearby - _LOST_DB),
+        )
+        found = np.zeros(levels.shape, bool)
+        found[:, self.bins] = (steady | brief) & (usual >= usual.max() - _EMPTY_DB)
+        return found
