@@ -40,7 +40,7 @@ def run(app: Callable[[], object]) -> None:
         logging.getLogger(name).setLevel(logging.INFO)
         logging.getLogger(name).handlers = [_Stderr()]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(100_000)  # importing torch and reading a large table make many objects and no garbage
+    gc.set_threshold(1_000_000)  # importing torch and reading a large table make many objects and no garbage
     try:
         app()
     except (FeatstoreError, OSError) as error:
