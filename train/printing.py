@@ -40,7 +40,7 @@ class Verdicts:
         cells = [verdict.path, *[f"{clock(verdict.start)}-{clock(verdict.end)}"] * (verdict.window is not None)]
         cells.append(f"{verdict.status.upper() if verdict.alarm else verdict.status:9}")
         if verdict.score is not None and verdict.threshold is not None:
-            sign = ">" if verdict.score > verdict.threshold else "<"
+            sign = ">" if verdict.score > verdict.threshold else "<" if verdict.score < verdict.threshold else "="
             cells.append(f"{verdict.score:.4g} {sign} {verdict.threshold:.4g}")
         if verdict.state:
             cells.append(f"({verdict.state})")

@@ -75,6 +75,35 @@ def test_trusted_clips_stay_however_odd(faulty):
     assert (left_out(), statuses(monitor, faulty[3:])["normal"] > 3) == ({}, True)
 
 
+def test_a_pattern_that_vouches_for_nothing_is_reported(caplog):
+    fit(map(machine, range(5)), trust=["pump/*", "1.*"])
+    assert ("'pump/*' matches no training clip" in caplog.text, "'1.*'" in caplog.text) == (True, False)
+
+
+def test_a_short_run_of_faulty_clips_makes_no_state(faulty):
+    monitor = fit([*map(machine, range(60)), *faulty[:5]])
+    assert {f"{number}.wav" for number in range(60, 65)} <= set(left_out())
+    assert statuses(monitor, faulty[5:]) == {"anomalous": 5}
+
+
+def test_a_few_very_loud_clips_do_not_make_the_rest_a_stop(faulty):
+    monitor = fit([machine(seed) * (0.1 if seed < 35 else 1) for seed in range(43)])
+    assert left_out() == {f"{number}.wav": "" for number in range(35, 43)}
+    assert statuses(monitor, [y * 0.1 for y in faulty]) == {"anomalous": 10}
+
+
+def test_a_much_lower_gain_is_no_stop(healthy, faulty):
+    monitor = fit(map(machine, range(40)))
+    assert statuses(monitor, [y * 0.1 for y in faulty]) == {"anomalous": 10}
+    assert set(statuses(monitor, [y * 0.1 for y in healthy])) <= {"recorder-changed", "anomalous"}
+
+
+def test_one_recording_of_just_over_a_minute_gets_a_threshold(caplog):
+    monitor = fit([machine(0, seconds=70)])
+    assert [limit.false_alarm for limit in monitor.model.thresholds.values()] == [0.05]
+    assert "only an estimate" in caplog.text
+
+
 def test_dcases_target_domain_stays(faulty):
     for number in range(63):
         domain, y = ("target", faulty[number]) if number < 3 else ("source", machine(number))

@@ -98,7 +98,8 @@ class Baseline:
             whole = spectrum.restored(levels - shift, kept, self.centres[state], self.deviations, self.examples[state])
             value = spectrum.from_decibels(whole + shift).reshape(value.shape).astype(np.float32)
         cutoff = None if kept >= spectrum.ordinary_bands else float(spectrum.edges[kept])
-        loudness, running = Loudness.of(bands[:kept]), min(Loudness.of(each[:kept]) for each in usual)
+        loudness = Loudness.of(bands[:kept])
+        running = min((Loudness.of(each[:kept]) for each in usual), key=lambda each: each.level)
         off = bool(loudness.level <= self.off_levels[id_] + _OFF_MARGIN_DB)
         quiet = off or loudness.is_stopped_beside(running)
         if quiet:  # unless the machine ran for a part of the clip

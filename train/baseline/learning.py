@@ -25,13 +25,14 @@ _UNUSUAL, _MOST_UNUSUAL, _UNUSUAL_FROM = 2.0, 0.08, 50  # the same; the share of
 _SCREENED = {"mean": 1, "flux": 1, "loudest": 0.5}  # views and their weights: a passing knock shows in the last
 _STATES_APART_DB = 2.0
 _DEVIATIONS, _EXAMPLES, _EXAMPLE_FRAMES = 256, 16, 400
-Role = Literal["learnt", "unusual", "outlier", "off", "odd-length"]
+Role = Literal["learnt", "unusual", "outlier", "off", "odd-length", "odd-gain"]
 REASONS: dict[Role, str] = {
     "learnt": "",
     "unusual": "among the least typical, so it only helps to set the threshold",
     "outlier": "sounds unlike the rest",
     "off": "the machine stands still",
     "odd-length": "far shorter or longer than the rest",
+    "odd-gain": "the same sound, far louder or quieter than the rest",
 }
 
 
@@ -40,7 +41,7 @@ class Member(NamedTuple):
 
     clip: Clip
     role: Role = "learnt"
-    state: int | None = None  # None if the machine stands still, or the clip is of an odd length
+    state: int | None = None  # None if the machine stands still, or the clip is of an odd length or gain
     misfit: float = 0.0  # robust standard deviations from the rest of its state
     gain: float = 0.0
 
@@ -103,6 +104,15 @@ def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member
     baseline.deviations = deviations[:: -(-len(deviations) // _DEVIATIONS)]
 
 
+def _trusted(clips: Sequence[Clip], patterns: Sequence[str]) -> NDArray[np.bool_]:
+    trusted = np.array([clip.domain == "target" for clip in clips])
+    for pattern in patterns:
+        if not any(matches := [fnmatchcase(clip.path, pattern) for clip in clips]):
+            log.warning("--trust '%s' matches no training clip. Their paths are like %s.", pattern, clips[0].path)
+        trusted |= matches
+    return trusted
+
+
 def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str]) -> tuple[Baseline, list[Member]]:
     """Clips of DCASE's target domain, and those whose paths match a pattern of ``trust``, are always learnt."""
     spectrum, views, owner = (
@@ -111,25 +121,30 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
         np.array(ids.indices(clips)),
     )
     means = views["mean"]
-    trusted = np.array([c.domain == "target" or any(fnmatchcase(c.path, p) for p in trust) for c in clips])
-    odd, off = np.zeros(len(clips), bool), np.zeros(len(clips), bool)
+    trusted, apart = _trusted(clips, trust), dict[int, Role]()
     off_levels = np.full(len(ids), np.nan, np.float32)
     spread = np.median(abs(means - np.median(means, 0)), 0)
     scale, centres = np.where(spread > 0, spread, spread.mean() or 1), []
+
+    def without(own: NDArray[np.intp], found: NDArray[np.bool_], role: Role) -> NDArray[np.intp]:
+        apart.update(dict.fromkeys(own[found & ~trusted[own]].tolist(), role))
+        return own[~found | trusted[own]]
+
     for id_ in range(len(ids)):
         own = np.flatnonzero(owner == id_)
-        odd[own] = odd_lengths([clips[i] for i in own.tolist()]) & ~trusted[own]
-        own = own[~odd[own]]
+        own = without(own, odd_lengths([clips[i] for i in own.tolist()]), "odd-length")
         if spectrum:
-            off[own] = states.stopped(means[own, spectrum.bins]) & ~trusted[own]
-            levels = [states.Loudness.of(bands).level for bands in means[own[off[own]], spectrum.bins]]
+            own = without(own, states.at_another_gain(means[own, spectrum.bins]), "odd-gain")
+            off = states.stopped(means[own, spectrum.bins]) & ~trusted[own]
+            levels = [states.Loudness.of(bands).level for bands in means[own[off], spectrum.bins]]
             off_levels[id_] = np.quantile(levels, 0.9) if levels else np.nan
-        centres.append(_centres(means[own[~off[own]]], spectrum, scale))
+            own = without(own, off, "off")
+        centres.append(_centres(means[own], spectrum, scale))
     owners = np.repeat(np.arange(len(ids)), list(map(len, centres)))
     ranges = np.zeros(len(owners), np.float32) if spectrum else None
     baseline = Baseline(source.recipe, owners, np.vstack(centres), scale, ranges, off_levels if spectrum else None)
 
-    running = np.flatnonzero(~odd & ~off)
+    running = np.setdiff1d(np.arange(len(clips)), list(apart))
     in_state, gain = map(np.array, zip(*(baseline.place(means[i], owner[i]) for i in running), strict=True))
     used, in_state = np.unique(in_state, return_inverse=True)
     baseline.owners, baseline.centres = owners[used], baseline.centres[used]
@@ -139,7 +154,7 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
     same_unit = source.recipe.feature.bands is not None and not source.recipe.vector
     each = (_SCREENED[n] * screening.misfit(v, in_state, owner[running], same_unit=same_unit) for n, v in views.items())
     misfit = np.max(list(each), 0)
-    members = [Member(clip, "odd-length" if odd[i] else "off") for i, clip in enumerate(clips)]
+    members = [Member(clip, apart.get(i, "learnt")) for i, clip in enumerate(clips)]
     for row, (i, role) in enumerate(zip(running.tolist(), _roles(misfit, in_state, trusted[running]), strict=True)):
         members[i] = Member(clips[i], role, int(in_state[row]), float(misfit[row]), float(gain[row]))
     if ranges is not None:

@@ -14,13 +14,14 @@ from train.clips.levels import Values, decibel_factors
 
 GAIN_TOLERANCE_DB = 3.0
 TRIED_GAINS_DB = (-3.0, -1.5, 1.5, 3.0)  # beside the one that is measured
-_SLOPE_DB, _LOST_DB, _DEEP_DB = 3, 10, 25  # quieter than usual: on a filter's slope, beyond it, and far beyond it
+_SLOPE_DB, _LOST_DB, _DEEP_DB = 3, 6, 25  # quieter than usual: on a filter's slope, beyond it, and far beyond it
 _EDGE_BANDS = 2  # that a steep filter touches below its edge
 _ORDINARY_HZ, _ORDINARY_SHARES = 10_000, (0.45, 0.75)  # an ordinary codec keeps this much, within these shares
 _EMPTY_DB = 70  # below the loudest band, the training audio had itself been filtered
 _MASKED_DB = 30  # below the loudest band, codecs spend no bits
 _NEW_SOUND_DB = 6  # above usual, a masked band holds more than a codec's noise; twice that in a single frame
-_REFERENCE_BANDS, _SPREAD_BANDS = 8, 4
+_REFERENCE_BANDS = 8
+_SPREAD_BANDS, _SPREAD_DB = 4, 10  # a codec's noise reaches this far from a loud band, and lies this far below it
 _PADDING_FRAMES = 8  # at most, at each end
 
 
@@ -127,7 +128,7 @@ class Spectrum(NamedTuple):
         nearby = sliding_window_view(np.pad(usual, _SPREAD_BANDS, "edge"), 2 * _SPREAD_BANDS + 1).max(1)
         steady, brief = (
             own.mean(0) > usual + _NEW_SOUND_DB,
-            own > np.maximum(usual + 2 * _NEW_SOUND_DB, nearby - _LOST_DB),
+            own > np.maximum(usual + 2 * _NEW_SOUND_DB, nearby - _SPREAD_DB),
         )
         found = np.zeros(levels.shape, bool)
         found[:, self.bins] = (steady | brief) & (usual >= usual.max() - _EMPTY_DB)

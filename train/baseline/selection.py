@@ -20,6 +20,7 @@ _FEWEST_CLIPS = 3  # batch normalisation needs two to fit, and one validates
 _FOLD_ORDER = (4, 1, 3, 0, 2)  # so that the first few are spread over time
 _SPARE = 2  # times the fewest held-out clips whose ranks can set a threshold
 _FEW_GROUPS, _LONG_GROUP, _BLOCKS = 5, 10, 10
+_MOST_OF = 2 / 3  # a state's clips: too few are left when a group that large is held out
 
 
 class States:
@@ -72,18 +73,19 @@ def hold_out(clips: Sequence[Clip], states: States, seed: int) -> tuple[list[Cli
 
 
 def blocks_of(clips: Sequence[Clip], states: States) -> NDArray[np.intp]:
-    """A number for each clip's group. A state's only group, or its few long recordings, are cut into stretches."""
+    """A number for each clip's group. One that is most of its state, or a few long ones, are cut into stretches."""
     members: dict[int, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     for position, (clip, state) in enumerate(zip(clips, states.indices(clips), strict=True)):
         members[state][clip.group].append(position)
     numbers: dict[tuple[str, int], int] = {}
     blocks = np.empty(len(clips), np.intp)
     for groups in members.values():
+        count = sum(map(len, groups.values()))
         for group, positions in groups.items():
             long = (
                 len(groups) < _FEW_GROUPS and len(positions) >= _LONG_GROUP and clips[positions[0]].window is not None
             )
-            parts = min(_BLOCKS, len(positions)) if long or len(groups) == 1 else 1
+            parts = min(_BLOCKS, len(positions)) if long or len(positions) > _MOST_OF * count else 1
             for part, stretch in enumerate(np.array_split(positions, parts)):
                 blocks[stretch] = numbers.setdefault((group, part), len(numbers))
     return blocks

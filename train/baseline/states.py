@@ -6,12 +6,17 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from train.baseline.recorder import gain_between
 from train.clips.levels import Values
 
 _QUIET_DB, _VERY_QUIET_DB = 10, 18  # below the running machine, in total power
+_ANY_GAIN_DB = 30  # no recorder's gain moves further
 _SMOOTH = 0.6  # of the running machine's roughness
+_ALIKE = 0.6  # the correlation of two spectra's bumps, above which they have the same tones and resonances
+_SAME_SOUND = 1.25  # times the distance from their median within which nine in ten clips lie
 _RUNNING_SHARE = 0.15  # the least of a baseline in which the machine is taken to run
-_FEWEST_CLIPS, _LEAST_SHARE = 5, 0.05  # in a state; a smaller cluster may as well be a fault
+_FEWEST_CLIPS, _ENOUGH_CLIPS = 5, 10  # in a state; a smaller cluster may as well be a fault
+_LEAST_SHARE, _ENOUGH_SHARE = 0.05, 0.15  # a state has the least of both, and enough of either
 _MOST_STATES, _MOST_CLUSTERED = 12, 2000
 _LASTING_CLIPS = 3  # outside the commonest state, for each change of state
 _APART_ON_LINE, _APART_IN_ALL = 5.0, 1.5  # between two states: standard deviations along their axis, and radii
@@ -21,27 +26,37 @@ class Loudness(NamedTuple):
     """What tells a running machine from a stopped one."""
 
     level: float  # total power, in dB
-    roughness: float  # how far the bands stand out from their neighbours, in dB
+    bumps: Values  # how far each band stands out from its neighbours, in dB
 
     @classmethod
     def of(cls, spectrum: Values) -> Self:
         step = max(len(spectrum) // 32, 1)
-        bumps = spectrum[step:-step] - (spectrum[: -2 * step] + spectrum[2 * step :]) / 2
         level = np.logaddexp.reduce(spectrum.astype(np.float64) * (np.log(10) / 10)) * (10 / np.log(10))
-        return cls(float(level), float(np.sqrt(np.square(bumps).sum() / max(len(bumps), 1))))
+        return cls(float(level), spectrum[step:-step] - (spectrum[: -2 * step] + spectrum[2 * step :]) / 2)
 
     def is_stopped_beside(self, running: "Loudness") -> bool:
-        """A slow machine is quieter too, but it still has its tones and resonances, which a room lacks."""
-        drop = running.level - self.level
-        return drop >= _VERY_QUIET_DB or (drop >= _QUIET_DB and self.roughness < _SMOOTH * running.roughness)
+        """A slow machine is quieter too, but has tones and resonances, which a room lacks. A lower gain keeps them."""
+        drop, (own, usual) = running.level - self.level, (np.linalg.norm(each.bumps) for each in (self, running))
+        alike = self.bumps @ running.bumps > _ALIKE * own * usual
+        return drop >= (_QUIET_DB if own < _SMOOTH * usual else _ANY_GAIN_DB if alike else _VERY_QUIET_DB)
+
+
+def at_another_gain(spectra: Values) -> NDArray[np.bool_]:
+    """Which of one machine's clips (clips, bands), in dB, sound like most, but far louder or quieter."""
+    differences = spectra - np.median(spectra, 0)
+    gains = gain_between(differences)
+    distances = abs(differences - gains[:, None]).mean(1)
+    far = (abs(gains) >= _VERY_QUIET_DB) & (abs(gains) < _ANY_GAIN_DB) & ~stopped(spectra)
+    if far.all() or not far.any():
+        return np.zeros(len(spectra), bool)
+    return far & (np.median(distances[far]) <= _SAME_SOUND * np.quantile(distances[~far], 0.9))
 
 
 def stopped(spectra: Values) -> NDArray[np.bool_]:
     """Which of one machine's clips (clips, bands), in dB, were recorded while it stood still."""
     each = [Loudness.of(spectrum) for spectrum in spectra]
-    loudest = sorted(each)[-max(round(2 * _RUNNING_SHARE * len(each)), 3) :]
-    running = Loudness(*np.median(loudest, 0))
-    return np.array([clip.is_stopped_beside(running) for clip in each])
+    loudest = sorted(each, key=lambda clip: clip.level)[-max(round(2 * _RUNNING_SHARE * len(each)), 3) :]
+    return np.array([clip.is_stopped_beside(loudest[len(loudest) // 2]) for clip in each])
 
 
 def _nearest(points: Values, centres: Values) -> NDArray[np.intp]:
@@ -85,7 +100,8 @@ def _clusters(points: Values, pieces: list[Values], least_distance: float, separ
         if owners[i] != owners[j] and (close or _separation(a, b) < separation):
             owners = [owners[i] if owner == owners[j] else owner for owner in owners]
     joined = [np.vstack([p for p, own in zip(pieces, owners, strict=True) if own == o]) for o in sorted(set(owners))]
-    fewest = max(_FEWEST_CLIPS, _LEAST_SHARE * sum(map(len, pieces)))
+    count = sum(map(len, pieces))
+    fewest = max(_FEWEST_CLIPS, _LEAST_SHARE * count, min(_ENOUGH_CLIPS, _ENOUGH_SHARE * count))
     large = sorted((cluster for cluster in joined if len(cluster) >= fewest), key=len, reverse=True)
     return _nearest(points, np.stack([np.median(cluster, 0) for cluster in large or [points]]))
 

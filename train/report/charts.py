@@ -65,7 +65,7 @@ def states(members: Sequence[Member], baseline: Baseline) -> Chart:
     }
     lanes["off", "off"] = [m.role == "off" for m in members]
     lanes["atypical", "unclear"] = [m.role == "unusual" for m in members]
-    lanes["left out", "anomalous"] = [m.role in ("outlier", "odd-length") for m in members]
+    lanes["left out", "anomalous"] = [m.role in ("outlier", "odd-length", "odd-gain") for m in members]
     used = [(name, colour, np.flatnonzero(own)) for (name, colour), own in lanes.items() if any(own)][::-1]
     y = Axis("", 0, len(used), [(lane + 0.5, name) for lane, (name, *_) in enumerate(used)])
     x = Axis.linear("training clip, in order of time", 0.5, len(members) + 0.5, 1)

@@ -124,7 +124,7 @@ def lead(metrics: Metrics, results: Sequence[IdResult]) -> list[str]:
     if "auc" in metrics:
         return tested + training
     rates = sorted({r.false_alarm for r in results if r.false_alarm})
-    expect = [f"Expect a false alarm on about {share(rates[-1])} of healthy clips."] if rates else []
+    expect = [f"Expect a false alarm on about {share(rate)} of healthy clips like these." for rate in rates[-1:]]
     if rates and sum(r.false_alarms for r in results) > 2 * rates[-1] * sum(r.normals for r in results):
         expect = [f"That is well above the {share(rates[-1])} that the threshold was set for."]
     if any(r.anomalies for r in results):

@@ -51,8 +51,11 @@ def _describe(baseline: Baseline, ids: Ids, members: Sequence[Member]) -> None:
             )
     for id_, name in enumerate(ids.names):
         if len(own_states := baseline.states_of(id_)) > 1:
-            sizes = (str(sum(member.state == state for member in members)) for state in own_states)
-            log.info("%s runs in %d states, of %s clips.", name, len(own_states), ", ".join(sizes))
+            each = ([member.clip for member in members if member.state == state] for state in own_states)
+            log.info(
+                "%s runs in %d states: %s. Check that each is healthy, since a lasting fault makes a state too.",
+                *(name, len(own_states), ", ".join(f"{len(own)} clips from {clip_name(own[0])}" for own in each)),
+            )
 
 
 def _calibrated(
@@ -88,11 +91,12 @@ def _calibrated(
 
 
 def _warn_about_thresholds(trial: Trial, ids: Ids, false_alarm: float) -> None:
-    counts = np.bincount(ids.indices([clip for clip, _ in trial.held_out]), minlength=len(ids))
+    groups = {(ids.find(clip.id, clip.snr), clip.group) for clip, _ in trial.held_out}
+    counts = np.bincount([id_ for id_, _ in groups], minlength=len(ids))
     if few := [name for name, count in zip(ids.names, counts, strict=True) if false_alarm * (count + 1) < 1 - 1e-9]:
         log.warning(
-            "The threshold of %s is only an estimate: %g%% false alarms takes %d held-out healthy clips per ID. "
-            "Record more to catch more faults at that rate. AUC is not affected.",
+            "The threshold of %s is only an estimate: %g%% false alarms takes %d separate healthy recordings "
+            "per ID, or minutes of a long one. With fewer there may be far more. AUC is not affected.",
             *(", ".join(few[:_NAMED]), 100 * false_alarm, np.ceil(1 / false_alarm - 1 - 1e-9)),
         )
 
