@@ -38,6 +38,7 @@ def test_every_thread_selects_its_device_before_it_computes(monkeypatch):
         __init__ = note
 
     values = np.random.default_rng(0).standard_normal((60, 8, 16))
+    values[50:, :, :4] += 5
     featstore.from_arrays("fan.zarr", "own", values, labels=[0] * 50 + [1] * 10)
     monkeypatch.setattr(torch.cuda, "device", selecting)
     monkeypatch.setattr(stream, "Buffer", Noting)

@@ -176,4 +176,4 @@ def test_slow_libraries_stay_off_the_paths_that_do_not_need_them():
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     loaded = [line.split()[1:] for line in ran.stdout.splitlines() if line.startswith("loaded")]
-    assert loaded == [[], ["matplotlib"], ["matplotlib", "torch"]], ran.stderr
+    assert loaded == [[], [], ["torch"]], ran.stderr

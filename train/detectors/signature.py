@@ -176,6 +176,8 @@ class Signature(Detector):
     @classmethod
     def load(cls, weights: Weights, recipe: Recipe, options: Options) -> Self:
         self = cls(recipe, [name for name in cls.views if f"{name}.centres" in weights])
+        if not self._names:
+            raise ValueError("the weights are another model's")
         self._typical, self._spread = weights["typical"], weights["spread"]
         self._centres = [weights[f"{name}.centres"] for name in self._names]
         self._scorers = [Neighbours(*(weights[f"{name}.{part}"] for part in SAVED)) for name in self._names]
