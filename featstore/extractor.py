@@ -71,21 +71,30 @@ class Extractor:
                 log.info("Resampling %d Hz audio, as the training audio was %d Hz.", piece.sr, self._settings.sr)
             yield piece
 
-    def files(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[ClipFeatures]:
-        """The clips of files, folders and zip archives. A folder's files come in numeric order: 2.wav, 10.wav."""
-
-        def pieces(found: AudioFile | str) -> Iterable[Piece]:
-            if isinstance(found, str):
-                raise AudioError(found)
-            return self._checked(decode([found], self._settings.window, self._whole))
-
-        sources = []
+    @staticmethod
+    def find(paths: Iterable[str | os.PathLike[str]]) -> list[tuple[str, AudioFile | str]]:
+        """Each recording's name, with its file or the reason that there is none, for ``read``."""
+        found = []
         for path in map(Path, paths):
             files, problems = find_audio(path)
             named: dict[str, AudioFile | str] = {**{str(file): file for file in files}, **problems}
             named = named or {str(path): "holds no audio" if path.exists() else "does not exist"}
-            sources += [(name, partial(pieces, named[name])) for name in sorted(named, key=natural_order)]
-        return self._pipeline.run(sources)
+            found += [(name, named[name]) for name in sorted(named, key=natural_order)]
+        return found
+
+    def read(self, found: Iterable[tuple[str, AudioFile | str]]) -> Iterator[ClipFeatures]:
+        """The clips of what ``find`` gave, in any order that the caller likes."""
+
+        def pieces(file: AudioFile | str) -> Iterable[Piece]:
+            if isinstance(file, str):
+                raise AudioError(file)
+            return self._checked(decode([file], self._settings.window, self._whole))
+
+        return self._pipeline.run([(name, partial(pieces, file)) for name, file in found])
+
+    def files(self, paths: Iterable[str | os.PathLike[str]]) -> Iterator[ClipFeatures]:
+        """The clips of files, folders and zip archives. A folder's files come in numeric order: 2.wav, 10.wav."""
+        return self.read(self.find(paths))
 
     def samples(self, audio: NDArray[Any], sr: int, name: str = "audio") -> Iterator[ClipFeatures]:
         """The clips of float or int16 ``audio``: (samples,), or (samples, channels) as soundfile reads it."""

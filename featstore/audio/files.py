@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 import zipfile
 import zlib
 from collections import defaultdict
@@ -26,6 +27,7 @@ class AudioFile(NamedTuple):
     member: str | None
     stamp: str | None  # changes whenever the file may have; None if the file cannot be reached
     size: int = 0  # bytes
+    modified: float = 0  # in seconds since 1970
 
     def open(self) -> IO[bytes]:
         if self.member is None:
@@ -59,12 +61,12 @@ if hasattr(os, "register_at_fork"):
 def loose_file(path: str, location: str) -> AudioFile:
     try:
         status = os.stat(location)  # noqa: PTH116
-        return AudioFile(path, location, None, _stamp(status), status.st_size)
+        return AudioFile(path, location, None, _stamp(status), status.st_size, status.st_mtime)
     except OSError:  # decoding names the cause
         return AudioFile(path, location, None, None)
 
 
-def _is_searched(folder: str) -> bool:
+def is_searched(folder: str) -> bool:
     return not (folder.startswith(".") or folder.endswith(".zarr") or folder in _SYSTEM_FOLDERS)
 
 
@@ -81,7 +83,7 @@ def _walk(folder: str, prefix: str, above: frozenset[str], skipped: dict[str, st
     for entry in entries:
         try:
             if entry.is_dir():
-                if _is_searched(entry.name):
+                if is_searched(entry.name):
                     yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real}, skipped)
             elif entry.is_file() or kinds.by_name(entry.name) == "audio":
                 yield loose_file(prefix + entry.name, entry.path)
@@ -96,9 +98,10 @@ def _members(archive: AudioFile) -> Iterator[AudioFile]:
     """The files of a zip archive, with their paths inside it."""
     for info in _archive(archive.location, archive.stamp or "").infolist():
         *folders, name = (part for part in info.filename.replace("\\", "/").split("/") if part != ".")
-        if name and all(map(_is_searched, folders)):
-            stamp = f"{info.CRC:x}-{info.file_size:x}"
-            yield AudioFile("/".join([*folders, name]), archive.location, info.filename, stamp, info.file_size)
+        if name and all(map(is_searched, folders)):
+            stamp, modified = f"{info.CRC:x}-{info.file_size:x}", time.mktime((*info.date_time, 0, 0, -1))
+            path = "/".join([*folders, name])
+            yield AudioFile(path, archive.location, info.filename, stamp, info.file_size, modified)
 
 
 def _zipped_stamp(file: AudioFile) -> str | None:

@@ -15,7 +15,7 @@ MAGIC = re.compile(rb"(RIFF|RF64)....WAVE", re.DOTALL)
 SHORT_TRAILER = 1 << 12  # bytes
 _LONGEST_TEXT = 1 << 20
 _LARGEST_CHUNK = 1 << 24  # other than the samples
-_MOST_CHUNKS = 256
+_MOST_CHUNKS, _LONGEST_TAG = 256, 1 << 16
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TEXT_OR_PADDING = re.compile(rb"(?:[\t\n\r -~\0\x1a\xfe\xff]|[\xc2-\xf4][\x80-\xbf]{1,3})*+")
 
@@ -38,10 +38,11 @@ def read_exactly(stream: IO[bytes], size: int) -> bytes:
     return data
 
 
-def read_header(stream: IO[bytes], *, inside: bool = True) -> Header:
+def read_header(stream: IO[bytes], *, inside: bool = True, chunks: dict[bytes, bytes] | None = None) -> Header:
     """Read chunks until the next samples, without seeking.
 
     ``inside`` says that ``MAGIC`` has just been read. Otherwise what comes may be tags, another file, or more samples.
+    ``chunks`` receives the start of each chunk.
     """
     form, long_length = b"", None
     for _ in range(_MOST_CHUNKS):
@@ -54,11 +55,22 @@ def read_header(stream: IO[bytes], *, inside: bool = True) -> Header:
         if len(start) < 8 or size > _LARGEST_CHUNK or not (inside or _CHUNK_NAME.fullmatch(name)):
             return Header(form, None, start)
         body = read_exactly(stream, size + size % 2)
+        if chunks is not None:
+            chunks[name] = body[:_LONGEST_TAG]
         if name == b"fmt ":
             form = body
         elif name == b"ds64":
             long_length = int.from_bytes(body[8:16], "little")
     return Header(form, None)
+
+
+def read_tags(stream: IO[bytes]) -> dict[bytes, bytes]:
+    """The chunks before and after the samples, by name. Any other kind of file has none."""
+    tags: dict[bytes, bytes] = {}
+    if MAGIC.match(stream.read(12)) and (length := read_header(stream, chunks=tags).length) is not None:
+        stream.seek(length + length % 2, os.SEEK_CUR)
+        read_header(stream, inside=False, chunks=tags)
+    return tags
 
 
 def continues_sound(before: bytes, trailer: bytes, header: Header) -> bool:
