@@ -16,6 +16,14 @@ from .monitor.events import Scores as Scores
 from .monitor.monitoring import Monitor as Monitor
 from .monitor.monitoring import load as load
 from .monitor.verdicts import Verdict as Verdict
+from .plant.demo import demo_plant as demo_plant
+from .plant.machines import Machine as Machine
+from .plant.watching import Plant as Plant
+from .plant.watching import watch as watch
 from .runs.results import RunResult as RunResult
+from .runs.versions import Version as Version
+from .runs.versions import versions as versions
 from .scoring import score as score
 from .serving import serve as serve
+from .updating import undo as undo
+from .updating import update as update

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,6 +10,7 @@ from typer import Argument, Exit, Option
 
 import train
 from featstore import UsageError
+from featstore.audio.times import DateOrder
 from featstore.internal import console
 from train import printing
 from train.models import CLASSIFIERS, DEFAULT_DETECTOR, DETECTORS
@@ -22,6 +24,10 @@ Out = Annotated[Path | None, Option(help="The folder for the results. Default: a
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 _MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}; several with commas. Default: {DEFAULT_DETECTOR}."
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Persist = Annotated[int | None, Option(help="Alarms that make an event. Default: enough for 0.2 false events an hour.")]
+Dates = Annotated[DateOrder | None, Option(help="How to read a date such as 03-01-2027 in a file's name.")]
+Host = Annotated[str, Option(help="Any but loopback needs a token in FEATSTORE_TOKEN.")]
+_EVENT_FOUND = 3  # an exit code
 
 
 def _names(given: list[str] | None) -> list[str]:
@@ -93,18 +99,37 @@ def score(
     run: Run,
     paths: Annotated[list[str], Argument(help="Files, folders or stores; or - for a WAV stream on stdin.")],
     id: Annotated[str | None, Option(help="The machine's ID. Default: from each path, or the run's only one.")] = None,
-    persist: Annotated[
-        int | None, Option(help="Alarms that make an event. Default: enough for 0.2 false events an hour.")
-    ] = None,
+    persist: Persist = None,
     report: Annotated[Path | None, Option(help="Draw the timeline into this HTML file.")] = None,
+    fail_on_event: Annotated[bool, Option("--fail-on-event", help="Exit with 3 if there is an event.")] = False,
+    date_order: Dates = None,
     as_json: Json = False,
     device: Device = "auto",
 ) -> None:
     """Judge new recordings with a saved detector: a verdict per clip or window, and events."""
     show = printing.Verdicts(as_json)
-    scores = train.score(run, paths, id=id, persist=persist, report=report, device=device, on_verdict=show)
-    show.summary(scores)
-    raise Exit(not scores.complete)
+    options: dict[str, Any] = {"id": id, "persist": persist, "report": report, "date_order": date_order}
+    show.summary(scores := train.score(run, paths, device=device, on_verdict=show, **options))
+    raise Exit(_EVENT_FOUND if fail_on_event and scores.events else not scores.complete)
+
+
+@app.command()
+def update(
+    run: Run,
+    paths: Annotated[list[str] | None, Argument(help="Healthy recordings: files, folders or stores.")] = None,
+    id: Annotated[str | None, Option(help="Their machine; a new name adds one. Default: from each path.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Forget the machine's old sound, as after maintenance.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Take back the latest update that is still in force.")] = False,
+    show: Annotated[bool, Option("--list", help="List the run's versions.")] = False,
+    device: Device = "auto",
+) -> None:
+    """Add recordings that were fine to a detector's baseline, as a new version of the run."""
+    if bool(paths) + undo + show != 1 or (not paths and (id or replace)):
+        raise UsageError("Give either the recordings to learn, or --undo, or --list.")
+    if show:
+        print("Version 1 is the run as it was fitted.", *(f"{v} ({v.time})" for v in train.versions(run)), sep="\n")
+    else:
+        print(train.update(run, paths, id=id, replace=replace, device=device) if paths else train.undo(run))
 
 
 @app.command()
@@ -131,7 +156,7 @@ def export(run: Run, out: Annotated[Path | None, Option(help="Default: model.onn
 @app.command()
 def serve(
     run: Run,
-    host: Annotated[str, Option(help="Any but loopback needs a token in FEATSTORE_TOKEN.")] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     port: int = 8000,
     device: Device = "auto",
 ) -> None:
@@ -140,10 +165,47 @@ def serve(
 
 
 @app.command()
-def demo(device: Device = "auto", out: Out = None) -> None:
+def watch(
+    run: Run,
+    folder: Annotated[Path, Argument(help="Where the recordings arrive, in a subfolder per machine.")],
+    history: Annotated[Path | None, Option(help="The SQLite file. Default: history.sqlite in the run folder.")] = None,
+    once: Annotated[bool, Option("--once", help="Judge what is new and exit, with no dashboard, as for cron.")] = False,
+    as_json: Json = False,
+    notify: Annotated[
+        list[str] | None,
+        Option(envvar="FEATSTORE_NOTIFY", help="An Apprise URL to tell when a state changes. May be repeated."),
+    ] = None,
+    host: Host = "127.0.0.1",
+    port: int = 8000,
+    persist: Persist = None,
+    stale_after: Annotated[
+        float | None, Option(help="Minutes without a recording that mean no-data. Default: by the recorder's rhythm.")
+    ] = None,
+    date_order: Dates = None,
+    device: Device = "auto",
+) -> None:
+    """Judge each machine's recordings as they arrive, keep their history, notify, and serve a dashboard."""
+    options: dict[str, Any] = {"history": history, "once": once, "notify": notify or (), "host": host, "port": port}
+    options |= {"persist": persist, "stale_after": stale_after, "date_order": date_order, "device": device}
+    plant = train.watch(run, folder, on_change=partial(printing.plant, as_json=True) if as_json else None, **options)
+    if once:
+        printing.plant(plant, as_json)
+
+
+@app.command()
+def demo(
+    plant: Annotated[bool, Option("--plant", help="Make weeks of a small plant, and serve its dashboard.")] = False,
+    host: Host = "127.0.0.1",
+    port: int = 8000,
+    device: Device = "auto",
+    out: Out = None,
+) -> None:
     """Make synthetic machine sounds, then build, train and evaluate on them."""
     caveat = "The sounds are synthetic: these figures show that the pipeline works, not how well it finds real faults."
-    _show(train.demo(out, device=device), caveat)
+    if plant:
+        train.demo_plant(out, host=host, port=port, device=device)
+    else:
+        _show(train.demo(out, device=device), caveat)
 
 
 def main() -> None:

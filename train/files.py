@@ -40,8 +40,8 @@ def write_csv(path: Path, rows: Iterable[Sequence[Any]], mode: str = "w") -> Non
         )
 
 
-def write_weights(path: Path, weights: Weights) -> None:
-    write_atomically(path, save({name: np.array(array, order="C") for name, array in weights.items()}))
+def write_weights(path: Path, weights: Weights, metadata: dict[str, str] | None = None) -> None:
+    write_atomically(path, save({name: np.array(array, order="C") for name, array in weights.items()}, metadata))
 
 
 def checksum(document: Mapping[str, Any], weights: Weights) -> str:

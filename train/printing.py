@@ -1,14 +1,19 @@
-"""Verdicts and classes, as the ``train`` command prints them."""
+"""Verdicts, classes and machines, as the ``train`` command prints them."""
 
 import json
 import logging
+from typing import TYPE_CHECKING
 
+from featstore.internal import console
 from train.baseline.persistence import Rule
 from train.monitor.classifying import Classified
 from train.monitor.conclusions import tally
 from train.monitor.events import Scores
 from train.monitor.verdicts import Verdict
-from train.wording import clock, counted
+from train.wording import clock, counted, date
+
+if TYPE_CHECKING:
+    from train.plant.watching import Plant
 
 log = logging.getLogger(__name__)
 
@@ -18,6 +23,15 @@ def classified(files: list[Classified], as_json: bool) -> None:
         line = {"path": each.path, "class": each.number, "name": each.name, "probabilities": each.probabilities}
         line |= {"seconds": each.seconds, "problem": each.problem}
         print(json.dumps(line) if as_json else f"{each.path}  {each.number}  {each.name or 'unreadable'}")
+
+
+def plant(found: "Plant", as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(found.as_dict()), flush=True)
+        return
+    rows = [[each.id, each.state, len(each.events), each.reason] for each in found.machines]
+    lines = [console.table([["machine", "state", "events", ""], *rows])] if rows else ["There are no machines yet."]
+    print(f"Judged {counted(found.scored, 'new recording')}.", *lines, *found.problems, sep="\n")
 
 
 class Verdicts:
@@ -44,12 +58,13 @@ class Verdicts:
             cells.append(f"{verdict.score:.4g} {sign} {verdict.threshold:.4g}")
         if verdict.state:
             cells.append(f"({verdict.state})")
-        if verdict.event_start is not None:
-            cells.append(f"event since {clock(verdict.event_start)}")
+        if (since := verdict.event_start) is not None:
+            moment = verdict.at(since) if since < 0 or verdict.window is None else None
+            cells.append(f"event since {date(moment) if moment else clock(since)}")
         print(*cells, *filter(None, [verdict.remark]), sep="  ", flush=True)
 
     def summary(self, scores: Scores) -> None:
         events = f"; {counted(len(scores.events), 'event')}" if scores.rules else ""
         lines = [f"{tally(scores.verdicts)}{events}."]
-        lines += [f"Event: {e.path}  {e.times}  {e.kind.upper()}  {e.worst.remark}" for e in scores.events]
+        lines += [f"Event: {e.place}  {e.times}  {e.kind.upper()}  {e.worst.remark}" for e in scores.events]
         (log.info if self._as_json else print)("\n".join(lines))

@@ -3,8 +3,6 @@
 import threading
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from featstore import AudioError, UsageError
 from featstore.internal.extras import needs_extra
 from train.files import Location
@@ -17,11 +15,6 @@ from train.report.spectrograms import Recording
 
 if TYPE_CHECKING:
     from featstore.service.app import Piece
-
-_POLICY = (
-    "default-src 'none'; img-src data:; connect-src 'self'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; "
-    "frame-ancestors 'none'"
-)
 
 
 class _Judge:
@@ -75,13 +68,11 @@ def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: s
     service = Service("train", host, port)
     monitor = load(run, device=device)
     model, judge, page = monitor.model, _Judge(monitor), reports.PAGES.get_template("drop.html").render()
-    channels = 1 + max(channel for channel in (0, model.recipe.channel, model.audio.channel) if channel != "mean")
-    noise = np.random.default_rng(0).random((round(model.lengths.usual * model.audio.sr), channels), np.float32)
-    monitor.samples(noise, model.audio.sr, monitor.ids[0])  # so that the first request does not pay for the tables
+    monitor.warm_up()
 
     @service.app.get("/", include_in_schema=False)
     async def drop() -> HTMLResponse:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _POLICY})
+        return HTMLResponse(page, headers={"Content-Security-Policy": reports.POLICY})
 
     @service.app.get("/v1/run", summary="The run's machine, model and IDs")
     async def about() -> dict[str, Any]:

@@ -28,13 +28,15 @@ def _strokes(rng: np.random.Generator, per_second: float, ring: float, decay: fl
     return np.exp(-since / decay) * _noise(rng, ring, 0.25)
 
 
-def sound(rng: np.random.Generator, shaft: float, ring: float, fault: str | None) -> Signal:
+def sound(
+    rng: np.random.Generator, shaft: float, ring: float, fault: str | None, severity: float | None = None
+) -> Signal:
     """Motor hum, valve strokes and a factory's background, each a little different every time."""
     shaft *= rng.normal(1, 0.005)
     hum = sum(rng.normal(1, 0.1) / k * np.sin(2 * np.pi * (k * shaft * _TIME + rng.random())) for k in range(1, 13))
     background = rng.uniform(0.6, 1) * _noise(rng, rng.uniform(120, 250), 2.2)
     signal = 0.6 * hum + 2 * _strokes(rng, shaft / 16, ring, 0.02) + background
-    severity = rng.uniform(0.4, 1)
+    severity = rng.uniform(0.4, 1) if severity is None else severity
     if fault == "bearing":  # a whine, modulated once a turn
         whine = np.sin(2 * np.pi * 71 * shaft * _TIME)
         signal += 0.08 * severity * whine * (1 + 0.6 * np.sin(2 * np.pi * shaft * _TIME))

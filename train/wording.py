@@ -1,6 +1,7 @@
 """Numbers, as people say them."""
 
 from collections.abc import Sequence
+from datetime import UTC, datetime
 
 
 def clock(seconds: float) -> str:
@@ -9,10 +10,28 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02d}:{tenths / 10:04.1f}".removesuffix(".0")
 
 
+def local(stamp: float) -> datetime:
+    """Seconds since 1970, in this computer's time zone."""
+    return datetime.fromtimestamp(stamp, UTC).astimezone()
+
+
+def date(moment: datetime) -> str:
+    return f"{moment.day} {moment:%b %Y %H:%M}"
+
+
+def period(start: datetime, end: datetime) -> str:
+    """Such as "3 Jan 2027 14:20 to 16:50". A short one has seconds."""
+    seconds = "" if (end - start).total_seconds() >= 600 else ":%S"
+    last = f"{end:%H:%M}" if start.date() == end.date() else date(end)
+    return f"{date(start)}{seconds and start.strftime(seconds)} to {last}{seconds and end.strftime(seconds)}"
+
+
 def duration(seconds: float) -> str:
     if seconds < 120:
         return f"{seconds:.3g} s"
-    return f"{seconds / 60:.0f} minutes" if seconds < 7200 else f"{seconds / 3600:,.0f} hours"
+    if seconds < 7200:
+        return f"{seconds / 60:.0f} minutes"
+    return f"{seconds / 3600:.0f} hours" if seconds < 72 * 3600 else f"{seconds / 86_400:,.0f} days"
 
 
 def counted(number: int, noun: str) -> str:

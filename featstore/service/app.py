@@ -12,7 +12,7 @@ from importlib.metadata import version
 from typing import Any, TypeVar
 
 import uvicorn
-from fastapi import HTTPException, Request, Response
+from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector, exposition
@@ -122,6 +122,15 @@ class Service:
         responses: dict[int | str, Any] = {status: {"description": text} for status, text in _REFUSALS.items()}
         responses[200] = {"content": answers or {}}
         return self.app.post(path, summary=summary, responses=responses, openapi_extra={"requestBody": body})  # type: ignore[return-value]
+
+    def post_change(self, path: str, summary: str) -> Callable[[_T], _T]:
+        """The decorator for a route that changes something. Without a token, only the service's own page may use it."""
+
+        def from_own_page(request: Request) -> None:
+            if not self._token and "origin" not in request.headers:  # the gate has refused any other origin
+                raise HTTPException(403, f"Without ${VARIABLE}, only this service's own page may change anything.")
+
+        return self.app.post(path, summary=summary, dependencies=[Depends(from_own_page)])  # type: ignore[return-value]
 
     async def with_audio(self, request: Request, function: Callable[[Piece], _T]) -> _T:
         """``function`` of the request's audio, on one of the service's few threads.

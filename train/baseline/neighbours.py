@@ -22,6 +22,7 @@ _LOCAL_SIZES = (2, 5, 20)
 _WIDEST = 512  # wider vectors are projected at random
 _BLOCK = 256
 _TINY = 1e-6
+Hide = Callable[[slice, Values], None]
 SAVED = ("metric", "bank", "whitener", "strangeness", "inverse", "reach")  # the fields' names in a run's weights
 
 
@@ -35,9 +36,7 @@ def left_out(distances: Values) -> Values:
     return distances / (1 - distances / np.float32(len(distances))).clip(min=1e-3)
 
 
-def rebuild(
-    points: Values, bank: Values, count: int, hide: Callable[[slice, Values], None] | None = None
-) -> tuple[NDArray[np.intp], Values]:
+def rebuild(points: Values, bank: Values, count: int, hide: Hide | None = None) -> tuple[NDArray[np.intp], Values]:
     """Each point's neighbours, nearest first, and their weights. ``hide`` may set distances to infinity."""
     halves = np.square(bank).sum(1) / 2
     nearest, weights = np.empty((len(points), count), np.intp), np.empty((len(points), count), np.float32)
@@ -108,15 +107,28 @@ class Neighbours(NamedTuple):
         own = np.log(left_out(distances) + _TINY)
         return cls(basis / scale @ rotation, bank, back @ whitening, own, back @ (basis * scale).T, np.array([count]))
 
-    def score(self, vectors: Values) -> tuple[Values, Values]:
+    def score(self, vectors: Values, hide: Hide | None = None) -> tuple[Values, Values]:
         """Each vector's score, and what its neighbours cannot account for, in the vectors' own units.
 
         The score is the logarithm of the squared distance, less what is usual nearby: a sparse region is no anomaly.
         """
         points = (vectors @ self.metric).clip(-1e12, 1e12)  # their squares must not overflow
-        nearest, weights = rebuild(points, self.bank, self.n_neighbours[0])
+        nearest, weights = rebuild(points, self.bank, self.n_neighbours[0], hide)
         residual = points - mixed(self.bank, nearest, weights)
         usual, n = self.bank_scores.mean(), len(self.bank)
         nearby = np.mean([self.bank_scores[nearest[:, :size]].mean(1) for size in _LOCAL_SIZES], 0)
         distances = np.square(residual @ self.whitener).sum(1)
         return np.log(distances + _TINY) - usual - _LOCALITY * n / (n + 20) * (nearby - usual), residual @ self.inverse
+
+    def extended(self, vectors: Values) -> "Neighbours":
+        """With more centred vectors in the bank. They count as typical, or odd ones would excuse all around them."""
+        scores = np.pad(self.bank_scores, (0, len(vectors)), "mean")
+        return self._replace(bank=np.vstack([self.bank, vectors @ self.metric]), bank_scores=scores)
+
+    def score_added(self, vectors: Values) -> Values:
+        """The score of each vector, if all the others were added."""
+
+        def hide_itself(rows: slice, distances: Values) -> None:
+            np.fill_diagonal(distances[:, len(self.bank) + rows.start :], np.inf)
+
+        return self.extended(vectors).score(vectors, hide_itself)[0]

@@ -9,6 +9,20 @@ UNKNOWN = -1  # as an index, the last row of a per-ID table, which describes all
 Key = tuple[str, int | None]  # ID and SNR
 _USUAL_ID = re.compile(r"(?<![A-Za-z0-9])(id_|section_|case)\d+")
 _SNR = re.compile(r"(?i)(?:(-|min(?:us)?_?)|\+)?(\d+)[_ ]?db")
+_DATE = re.compile(r"(19|20)\d\d([-_. ]?[WT]?\d\d?){0,5}|\d\d?[-_.]\d\d?[-_.](19|20)?\d\d")
+
+
+def without_dates(folders: Sequence[str]) -> Sequence[str]:
+    """Folders, without those at the end that sort a machine's recordings by date, as in ``pump07/2027/01/03``."""
+    for start, name in enumerate(folders):
+        if _DATE.fullmatch(name) and all(later[:1].isdigit() for later in folders[start:]):
+            return folders[:start]
+    return folders
+
+
+def _snr(folders: Sequence[str]) -> int | None:
+    level = next(filter(None, map(_SNR.match, folders)), None)
+    return int(level[2]) * (-1 if level[1] else 1) if level else None
 
 
 class Ids:
@@ -35,15 +49,17 @@ class Ids:
     def indices(self, clips: Sequence[Clip]) -> list[int]:
         return [self.find(clip.id, clip.snr) for clip in clips]
 
-    def in_path(self, path: str) -> tuple[str | None, int]:
-        """The ID that a path's name or nearest folder gives, else the run's only one, and its index."""
+    def named_in(self, path: str) -> tuple[str | None, int]:
+        """The ID that a path's name or nearest folder gives, and its index."""
         parts = re.split(r"[/\\]", path)[::-1]
-        level = next(filter(None, map(_SNR.match, parts[1:])), None)
-        snr = int(level[2]) * (-1 if level[1] else 1) if level else None
         for part in parts:
             found = next((m for m in _USUAL_ID.finditer(part) if any(k.startswith(m[1]) for k in self._levels)), None)
             if id_ := part if part in self._levels else found and found[0]:
-                return id_, self.find(id_, snr)
-        if len(self._levels) == 1:
-            return self.keys[0][0], self.find(self.keys[0][0], snr)
+                return id_, self.find(id_, _snr(parts[1:]))
         return None, UNKNOWN
+
+    def in_path(self, path: str) -> tuple[str | None, int]:
+        """The ID that a path names, else the run's only one, and its index."""
+        if (named := self.named_in(path))[0] or len(self._levels) > 1:
+            return named
+        return self.keys[0][0], self.find(self.keys[0][0], _snr(re.split(r"[/\\]", path)[-2::-1]))

@@ -42,6 +42,7 @@ def only_feature(store: Store) -> str:
 class Source:
     def __init__(self, store: Store, feature: str):
         self.store, self.feature, self.recipe = store, feature, store.recipe(feature)
+        self.machine, self.location, self.settings = store.machine, store.location, store.settings
         every = store.clips()
         self.clips = [clip for clip in every if store.has(clip, feature)]
         if len(self.clips) < len(every):

@@ -48,6 +48,7 @@ class Detector(ABC):
 
     options: ClassVar[frozenset[str]] = COMMON | {"trials", "false_alarm", "trust"}  # any other is a usage error
     takes_vectors: ClassVar[bool] = True
+    updatable: ClassVar[bool] = False  # it fits in seconds, and has ``confirm`` and ``score_confirmed``
     recipe: Recipe
 
     @classmethod
@@ -78,6 +79,14 @@ class Detector(ABC):
         actual = in_decibels(value, self.recipe)
         expected = usual.clip_to_normal_range(actual)
         return Explanation(actual, expected, np.square(actual - expected))
+
+    def confirm(self, values: Iterable[Values], state: int, margin: float) -> Weights:
+        """Learn further healthy clips near a state, whose typical score lies ``margin`` below its threshold."""
+        raise NotImplementedError
+
+    def score_confirmed(self, values: Iterable[Values], state: int, learnt: Weights) -> NDArray[np.float64]:
+        """As ``score``, but against the clips that ``confirm`` has learnt."""
+        raise NotImplementedError
 
     def to_even_scale(self, scores: NDArray[np.float64]) -> NDArray[np.float64]:
         """Scores on a scale where those of normal clips lie about evenly around their mean."""

@@ -27,6 +27,7 @@ _BANK = 4096  # the most clips that a new one is compared with
 _FEWEST_READ = 400  # per ID, where it has them: enough to set a threshold within a point
 _SOFTNESS = 2.0  # of the maximum over views, in standard deviations
 _CLIPS_AT_ONCE = 1024
+_TRUSTED_FROM = 20  # confirmed clips: with as many, their own typical score counts half
 Indices = NDArray[np.intp]
 
 
@@ -61,6 +62,7 @@ def _combine(deviations: NDArray[Any]) -> NDArray[np.float64]:
 class Signature(Detector):
     """All IDs share one bank of normal clips, each centred on its own ID, because they share their background."""
 
+    updatable = True
     scorer: ClassVar[type[Neighbours]] = Neighbours
     views: ClassVar[tuple[str, ...]] = tuple(VIEWS)
     # With fewer clips than this, the plain mean shows mostly the background, which cannot yet be modelled.
@@ -132,8 +134,7 @@ class Signature(Detector):
             name for name in cls.views if name != "mean" or not recipe.feature.bands or len(clips) >= cls.mean_from
         ]
         self = cls(recipe, ["mean"] if recipe.vector else names)
-        runs = self._views_of(job.source.read(clips))
-        held_out = self._fit([np.concatenate(view) for view in zip(*runs, strict=True)], clips, job, rng)
+        held_out = self._fit(self._all_views(job.source.read(clips)), clips, job, rng)
         return [Fit(self, held_out, [])] * job.options.trials  # deterministic, but for the sample of a large store
 
     def _deviations(self, views: list[Values], ids: Indices) -> tuple[Values, tuple[Values, ...]]:
@@ -165,6 +166,38 @@ class Signature(Detector):
         expected = usual.clip_to_normal_range(actual)
         when = np.square(actual - expected) + (0.25 if self._same_unit else 1e-12)
         return Explanation(actual, expected, blame * when / when.mean(0))
+
+    def _all_views(self, values: Iterable[Values]) -> list[Values]:
+        return [np.concatenate(view) for view in zip(*self._views_of(values), strict=True)]
+
+    def _nearness(self, views: list[Values], state: int, learnt: Weights) -> Values:
+        """Below 0 for a clip that is nearer to the confirmed clips' centre than to the state's."""
+
+        def distance(offsets: Values, scorer: Neighbours) -> Values:
+            return np.log(np.square(offsets @ scorer.metric).sum(1) + np.float32(1e-6))
+
+        ratios = [
+            distance(view - learnt[f"{name}.centre"], scorer) - distance(view - centres[state], scorer)
+            for name, scorer, centres, view in zip(self._names, self._scorers, self._centres, views, strict=True)
+        ]
+        return np.mean(ratios, 0)
+
+    def confirm(self, values: Iterable[Values], state: int, margin: float) -> Weights:
+        """The clips get a centre of their own, and vary around it as the bank's clips and they themselves do."""
+        learnt, typical, views = {}, self._typical[state].copy(), self._all_views(values)
+        for n, (name, scorer, view) in enumerate(zip(self._names, self._scorers, views, strict=True)):
+            learnt[f"{name}.centre"], learnt[f"{name}.vectors"] = view.mean(0), (centred := view - view.mean(0))
+            excess = (np.median(scorer.score_added(centred)) - typical[n]) * len(view) / (len(view) + _TRUSTED_FROM)
+            typical[n] += np.clip(excess, 0, margin * self._spread[n])
+        return learnt | {"typical": typical, "reach": self._nearness(views, state, learnt).max(keepdims=True).clip(0)}
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def score_confirmed(self, values: Iterable[Values], state: int, learnt: Weights) -> NDArray[np.float64]:
+        views, scores = self._all_views(values), []
+        for name, scorer, view in zip(self._names, self._scorers, views, strict=True):
+            scores.append(scorer.extended(learnt[f"{name}.vectors"]).score(view - learnt[f"{name}.centre"])[0])
+        near = self._nearness(views, state, learnt) <= learnt["reach"] + 1e-3
+        return np.where(near, _combine((np.stack(scores, 1) - learnt["typical"]) / self._spread), np.inf)
 
     def weights(self) -> Weights:
         weights: Weights = {"typical": self._typical, "spread": self._spread}

@@ -22,7 +22,7 @@ from train.runs import evaluation, findings, results
 from train.runs.fitting import fit_detector
 from train.runs.folder import METRICS, create
 from train.runs.results import RunResult
-from train.runs.trained import TrainedDetector
+from train.runs.versions import load_latest
 
 log = logging.getLogger(__name__)
 
@@ -106,7 +106,7 @@ def evaluate(
     Raises:
         FeatstoreError: The store is unfinished, lacks the run's feature, or has no clips that the run has not seen.
     """
-    model = TrainedDetector.load(run, device)
+    model = load_latest(run, device)
     (opened,) = open_finished(store or model.store)
     source = Source(opened, model.recipe.name)
     source.check_same_feature(model.recipe, model.bins)

@@ -4,29 +4,41 @@ import logging
 import shlex
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from datetime import datetime
 from functools import cached_property
 from itertools import groupby, islice
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple, get_args
 
+import numpy as np
 from numpy.typing import NDArray
 
 import featstore
 from featstore import ClipFeatures, Extractor, UsageError
+from featstore.audio.times import DateOrder, start_of
 from featstore.internal.paths import is_url
 from train.baseline.lengths import LENGTH_SLACK
 from train.baseline.persistence import Rule, rule_for
-from train.clips.ids import UNKNOWN
+from train.clips.ids import UNKNOWN, without_dates
 from train.clips.source import UNFINISHED, Source
 from train.detectors import Explanation
 from train.files import Location, listed
 from train.monitor import events
 from train.monitor.verdicts import Verdict
 from train.runs.trained import Assessment, TrainedDetector
+from train.runs.versions import load_latest
+from train.wording import local
 
 log = logging.getLogger(__name__)
 _AT_ONCE = 64
-_Identified = tuple[ClipFeatures, str | None, int]  # with its ID's name and index
+
+
+class Identified(NamedTuple):
+    clip: ClipFeatures
+    id: str | None
+    position: int  # of the ID among the run's
+    machine: str | None = None
+    recorded: datetime | None = None
 
 
 def _is_store(path: str) -> bool:
@@ -36,10 +48,12 @@ def _is_store(path: str) -> bool:
 class Monitor:
     """``id`` names the machine. Without it, a recording's path must name one, unless the run knows only one."""
 
-    def __init__(self, model: TrainedDetector, persist: int | None = None):
+    def __init__(self, model: TrainedDetector, persist: int | None = None, date_order: DateOrder | None = None):
         if persist is not None and persist < 1:
             raise UsageError(f"--persist is {persist}, but must be at least 1.")
-        self.model = model
+        if date_order not in (None, *get_args(DateOrder)):
+            raise UsageError(f"--date-order is {date_order}, but must be dmy, mdy or ymd.")
+        self.model, self.date_order = model, date_order
         self._choices = " or ".join(map(shlex.quote, self.ids))
         self._rules = {
             name: rule_for(
@@ -59,6 +73,13 @@ class Monitor:
         settings = replace(model.audio, window=model.lengths.usual)
         return Extractor([model.recipe], settings, whole=whole, device=model.options.device)
 
+    def warm_up(self) -> None:
+        """So that the first recording does not pay for loading torch and making its tables."""
+        model = self.model
+        channels = 1 + max(channel for channel in (0, model.recipe.channel, model.audio.channel) if channel != "mean")
+        noise = np.random.default_rng(0).random((round(model.lengths.usual * model.audio.sr), channels), np.float32)
+        self.samples(noise, model.audio.sr, self.ids[0])
+
     def rule(self, id: str | None) -> Rule | None:
         """What makes an event for an ID, and how many false ones to expect."""
         return self._rules.get(id or "")
@@ -74,14 +95,17 @@ class Monitor:
         cause = f"The run does not know the ID '{id}'" if id else "The run knows several machines, so give an ID"
         raise UsageError(f"{cause}. It has {self._choices}.")
 
-    def _identify(self, clip: ClipFeatures, id_: str | None) -> _Identified:
-        return (clip, id_, self.ids.index(self.resolve_id(id_))) if id_ else (clip, *self.model.ids.in_path(clip.path))
+    def identify(self, clip: ClipFeatures, id_: str | None) -> Identified:
+        if id_:
+            return Identified(clip, id_, self.ids.index(self.resolve_id(id_)))
+        return Identified(clip, *self.model.ids.in_path(clip.path))
 
-    def _unscored(self, clip: ClipFeatures, id_: str | None, index: int) -> Verdict:
+    def unscored(self, identified: Identified) -> Verdict:
         """All but the score. A clip that can be judged is anomalous until its score says otherwise."""
+        clip, id_, index, machine, recorded = identified
         name = id_ if index == UNKNOWN else self.ids[index]
-        value = clip.values.get(self.model.recipe.name)
-        verdict = Verdict(clip.path, name, clip.start, clip.end, clip.window, "anomalous", value=value)
+        verdict = Verdict(clip.path, name, clip.start, clip.end, clip.window, "anomalous", recorded=recorded)
+        verdict = replace(verdict, machine=machine, value=clip.values.get(self.model.recipe.name))
         if clip.problem:
             return replace(verdict, status="unreadable", problem=clip.problem)
         if index == UNKNOWN:
@@ -95,11 +119,13 @@ class Monitor:
     def _too_short(self, verdict: Verdict, factor: float) -> Verdict | None:
         length, shortest = verdict.end - verdict.start, self.model.lengths.shortest
         problem = f"lasts {length:.2g} s, but the training clips lasted {shortest:.3g} s or more"
-        return replace(verdict, status="too-short", problem=problem) if factor * length < shortest else None
+        return replace(verdict, status="too-short", problem=problem, level=None) if factor * length < shortest else None
 
     def _assessed(self, verdict: Verdict, assessment: Assessment, index: int) -> Verdict:
         score = None if assessment.status == "off" else assessment.score
-        verdict = replace(verdict, status=assessment.status, score=score, problem=assessment.remark)
+        verdict = replace(
+            verdict, status=assessment.status, score=score, problem=assessment.remark, level=assessment.level
+        )
         if score is not None and len(self.model.baseline.states_of(index)) > 1:
             verdict = replace(verdict, state=self.model.baseline.name(assessment.prepared.state))
         if verdict.status != "anomalous":
@@ -109,16 +135,16 @@ class Monitor:
         # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
         return self._too_short(verdict, LENGTH_SLACK) or verdict
 
-    def _judge(self, identified: Iterable[_Identified], at_once: int) -> Iterator[Verdict]:
+    def verdicts(self, identified: Iterable[Identified], at_once: int = _AT_ONCE) -> Iterator[Verdict]:
         persistence, clips, fitted = events.Persistence(), iter(identified), 0
         while batch := list(islice(clips, at_once)):
             fitted += sum(clip.content in self.model.fitted for clip, *_ in batch)
-            verdicts = [self._unscored(*clip) for clip in batch]
+            verdicts = list(map(self.unscored, batch))
             judged = [(i, v.value) for i, v in enumerate(verdicts) if v.value is not None and v.status == "anomalous"]
-            ids, lossy = [batch[i][2] for i, _ in judged], [batch[i][0].lossy for i, _ in judged]
-            assessments = self.model.assess([value for _, value in judged], ids, lossy)
+            ids, lossy = [batch[i].position for i, _ in judged], [batch[i].clip.lossy for i, _ in judged]
+            assessments = self.model.with_levels(self.model.assess([value for _, value in judged], ids, lossy))
             for (i, _), assessment in zip(judged, assessments, strict=True):
-                verdicts[i] = self._assessed(verdicts[i], assessment, batch[i][2])
+                verdicts[i] = self._assessed(verdicts[i], assessment, batch[i].position)
             for verdict in verdicts:
                 rule = self.rule(verdict.id)
                 yield persistence.mark(verdict, rule.alarms) if rule else verdict
@@ -129,7 +155,7 @@ class Monitor:
         self, clips: Iterable[ClipFeatures], id: str | None = None, *, at_once: int = _AT_ONCE
     ) -> Iterator[Verdict]:
         """A verdict for each clip that ``extractor`` gave."""
-        return self._judge((self._identify(clip, id) for clip in clips), at_once)
+        return self.verdicts((self.identify(clip, id) for clip in clips), at_once)
 
     def explain(self, verdict: Verdict) -> Explanation:
         """The clip's feature, what the detector expected, and the error. The verdict must have a score."""
@@ -137,7 +163,7 @@ class Monitor:
             raise UsageError(f"{verdict.path} has no score to explain.")
         return self.model.explain(verdict.value, self.ids.index(verdict.id))
 
-    def _stored(self, location: Location, id_: str | None) -> Iterator[_Identified]:
+    def _stored(self, location: Location, id_: str | None) -> Iterator[Identified]:
         if (store := featstore.open(location)).unfinished:
             log.warning(UNFINISHED, location)
         source = Source(store, self.model.recipe.name)
@@ -145,15 +171,45 @@ class Monitor:
         for stored, value in zip(source.clips, source.read(source.clips), strict=True):
             about = {name: getattr(stored, name) for name in ("path", "start", "end", "window", "silent")}
             clip = ClipFeatures(**about, values={source.feature: value}, content=source.fingerprint(stored))
-            yield self._identify(clip, id_) if id_ else (clip, stored.id, self.model.ids.find(stored.id, stored.snr))
+            own = Identified(clip, stored.id, self.model.ids.find(stored.id, stored.snr))
+            yield self.identify(clip, id_) if id_ else own
+
+    def _recorded(self, paths: list[str], id_: str | None, by_time: bool) -> Iterator[tuple[int, Identified]]:
+        found = self.extractor.find(paths)
+        starts = {name: start_of(file, self.date_order) for name, file in found if not isinstance(file, str)}
+        if doubted := next((name for name, start in starts.items() if start.doubt), None):
+            log.warning("%s %s.", doubted, starts[doubted].doubt)
+        machines = {}
+        for name, _ in found:
+            index = self.model.ids.named_in(name)[1]
+            folder = str(Path(*without_dates(Path(name).parent.parts)))
+            machines[name] = folder if index == UNKNOWN else self.ids[index]
+        places = list(range(len(found)))
+        if by_time:
+            places.sort(key=lambda i: starts[found[i][0]].time if found[i][0] in starts else 0)
+        turn = iter(places)
+        place = next(turn, 0)
+        for clip in self.extractor.read(found[i] for i in places):
+            recorded = local(starts[clip.path].time) if clip.path in starts else None
+            yield place, self.identify(clip, id_)._replace(machine=machines[clip.path], recorded=recorded)
+            place = next(turn, 0) if clip.last else place
+
+    def clips(
+        self, paths: Location | Iterable[Location], id: str | None = None, *, by_time: bool = False
+    ) -> Iterator[tuple[int, Identified]]:
+        """The clips of files, folders, zip archives and stores, each with its recording's place among those given."""
+        first = 0
+        for stores, run in groupby(listed(paths), _is_store):
+            stored = ((0, clip) for store in run for clip in self._stored(store, id))
+            count = 0
+            for place, clip in stored if stores else self._recorded(list(run), id, by_time):
+                count = max(count, place + 1)
+                yield first + place, clip
+            first += count
 
     def files(self, paths: Location | Iterable[Location], id: str | None = None) -> Iterator[Verdict]:
         """A verdict for each clip or window of files, folders, zip archives and stores."""
-        for stores, run in groupby(listed(paths), _is_store):
-            if stores:
-                yield from self._judge((clip for store in run for clip in self._stored(store, id)), _AT_ONCE)
-            else:
-                yield from self.judge(self.extractor.files(run), id)
+        return self.verdicts(clip for _, clip in self.clips(paths, id))
 
     def samples(self, audio: NDArray[Any], sr: int, id: str | None = None) -> list[Verdict]:
         """The verdicts on audio in memory: (samples,) or (samples, channels)."""
@@ -164,10 +220,14 @@ class Monitor:
         return self.judge(self.extractor.stream(stream), id, at_once=1)
 
 
-def load(run: Location, *, persist: int | None = None, device: str = "auto") -> Monitor:
+def load(
+    run: Location, *, persist: int | None = None, date_order: DateOrder | None = None, device: str = "auto"
+) -> Monitor:
     """Load a detector's run folder. ``persist`` is the number of alarms that make an event.
+
+    ``date_order`` says how to read a date such as 03-01-2027 in a file's name: "dmy" or "mdy".
 
     Raises:
         FeatstoreError: The folder holds no finished detector.
     """
-    return Monitor(TrainedDetector.load(run, device), persist)
+    return Monitor(load_latest(run, device), persist, date_order)

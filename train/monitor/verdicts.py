@@ -1,6 +1,7 @@
 """What a detector says about one clip or window, and the words for it."""
 
 from dataclasses import asdict, dataclass, field, replace
+from datetime import datetime, timedelta
 from typing import Any, Literal, NamedTuple
 
 from train.clips.levels import Values
@@ -24,6 +25,7 @@ WORDS: dict[Status, Words] = {  # the most pressing first
     "off": Words("Off", "The machine is not running."),
     "normal": Words("Normal", "The machine sounds as usual."),
 }
+QUIET = ("normal", "off")  # the statuses that raise no alarm
 _UNJUDGED = ("silent", "unreadable", "unknown-id", "too-short")  # their problems have the recording as their subject
 
 
@@ -39,9 +41,16 @@ class Verdict:
     threshold: float | None = None
     problem: str | None = None  # why the clip could not be judged, or what the recorder has changed
     where: list[Region] = field(default_factory=list)  # for an anomalous clip
-    event_start: float | None = None  # set on an alarm once enough of them have made an event
+    event_start: float | None = None  # once enough alarms have made an event; negative if in an earlier recording
     value: Values | None = field(default=None, repr=False, compare=False)  # the clip's feature
     state: str | None = None  # the operating state, if the ID has several
+    machine: str | None = field(default=None, compare=False)  # for a file: its ID, or its folder if that names none
+    recorded: datetime | None = field(default=None, compare=False)  # for a file: when it starts
+    level: float | None = field(default=None, compare=False)  # 0 for a typical healthy clip, and 1 at the threshold
+
+    def at(self, seconds: float) -> datetime | None:
+        """The date and time that many seconds into the recording."""
+        return self.recorded and self.recorded + timedelta(seconds=seconds)
 
     @property
     def anomalous(self) -> bool:
@@ -51,7 +60,7 @@ class Verdict:
     @property
     def alarm(self) -> bool:
         """Whether someone should look: at the machine, or at the recording."""
-        return self.status not in ("normal", "off")
+        return self.status not in QUIET
 
     @property
     def remark(self) -> str:
@@ -63,4 +72,5 @@ class Verdict:
         """For JSON."""
         fields = asdict(replace(self, value=None))
         del fields["value"]
-        return {**fields, "anomalous": self.anomalous, "remark": self.remark}
+        recorded = self.recorded and self.recorded.isoformat()
+        return {**fields, "recorded": recorded, "anomalous": self.anomalous, "remark": self.remark}

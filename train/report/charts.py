@@ -87,24 +87,37 @@ def losses(histories: Sequence[Sequence[Any]]) -> Chart:
 
 
 def timeline(verdicts: Sequence[Verdict], events: Mapping[int, Event]) -> Chart:
-    """One recording's windows against time, or whole recordings in their order. ``events`` are keyed by number."""
-    if verdicts[0].window is None:
-        spans = np.arange(len(verdicts))[:, None] + np.array([0.5, 1.5])
-        x = Axis.linear("recording", 0.5, len(verdicts) + 0.5, 1)
+    """One recording's windows, or one machine's recordings, against time. ``events`` are keyed by number.
+
+    Recordings whose times overlap, as those of copied files do, are drawn one after another in their order.
+    """
+    spans = np.array([(v.start, v.end) for v in verdicts])
+    paths = {v.path: v.recorded.timestamp() if v.recorded else 0 for v in verdicts}
+    lengths = {v.path: v.end for v in verdicts}
+    ordered = sorted(paths, key=paths.__getitem__)
+    if len(paths) == 1 and verdicts[0].window is not None:
+        paths, x = dict.fromkeys(paths, 0), Axis.time(spans.min(), spans.max())
+    elif all(paths.values()) and np.median(np.diff([0, *sorted(paths.values())])) >= max(lengths.values()) / 4:
+        x = Axis.dates(paths[ordered[0]], paths[ordered[-1]] + max(lengths[ordered[-1]], 1))
     else:
-        spans = np.array([(verdict.start, verdict.end) for verdict in verdicts])
-        x = Axis.time(spans.min(), spans.max())
+        unit = max(lengths.values()) or 1
+        paths = {path: (number + 0.5) * unit for number, path in enumerate(ordered)}
+        x = Axis.linear("recording", 0.5, len(paths) + 0.5, 1)
+        x = Axis(x.title, x.low * unit, x.high * unit, [(tick * unit, label) for tick, label in x.ticks])
+    spans += np.array([[paths[v.path]] for v in verdicts])
+    times = {number: (paths[e.path] + e.start, paths[e.last_path] + e.end) for number, e in events.items()}
     values, limits = (np.array([getattr(v, name) for v in verdicts], float) for name in ("score", "threshold"))
     chart = Chart("Scores along time", x, Axis.around("score", [values, limits]))
     statuses = np.array([verdict.status for verdict in verdicts])
     for status, words in WORDS.items():
-        own = [(event.start, event.end) for event in events.values() if event.kind == status]
+        own = [times[number] for number, event in events.items() if event.kind == status]
         chart.spans(own, status, f"event: {words.title.lower()}")
         unscored = (statuses == status) & np.isnan(values)
         chart.spans(spans[unscored], status, "" if own else words.title.lower())
-    chart.line(spans.ravel(), np.repeat(limits, 2), "ink", "threshold", "dashed")
+    order = spans[:, 0].argsort()
+    chart.line(spans[order].ravel(), np.repeat(limits[order], 2), "ink", "threshold", "dashed")
     for status, words in reversed(WORDS.items()):
         chart.dots(spans[statuses == status].mean(1), values[statuses == status], status, words.title.lower())
     if len(events) <= _MOST_NUMBERED:
-        chart.notes = [((event.start + event.end) / 2, str(number)) for number, event in events.items()]
+        chart.notes = [(sum(span) / 2, str(number)) for number, span in times.items()]
     return chart

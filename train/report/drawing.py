@@ -6,16 +6,18 @@ Marks are thinned to what a screen can show, so a chart's size is bounded.
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from train.wording import clock
+from train.wording import clock, local
 
 SIDE = 1000  # of the square that marks are drawn in
 _TICKS, _LOG_RANGE = 4, 15  # positive values that span more than this factor get a logarithmic axis
 _CLOCK_STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 14_400, 21_600, 43_200)
+_DAY = 86_400
 _DOT_GRID, _MOST_POINTS = (4, 20), 1100
 
 
@@ -26,6 +28,10 @@ def _multiples(low: float, high: float, step: float) -> list[float]:
 def _round_step(span: float) -> float:
     unit = 10.0 ** math.floor(math.log10(span / _TICKS))
     return next(factor * unit for factor in (1, 2, 5, 10) if factor * unit >= span / (_TICKS + 1))
+
+
+def _round_months(least: float) -> int:
+    return next((step for step in (1, 2, 3, 4, 6) if step >= least), 12 * math.ceil(least / 12))
 
 
 def _short(value: float) -> str:
@@ -68,9 +74,28 @@ class Axis(NamedTuple):
         if end < 60:
             return cls.linear("seconds", start, end)
         span = end - start
-        steps = (0.2, 0.5, *_CLOCK_STEPS, 86_400 * math.ceil(span / 86_400 / _TICKS))
+        steps = (0.2, 0.5, *_CLOCK_STEPS, _DAY * math.ceil(span / _DAY / _TICKS))
         ticks = _multiples(start, end, next(step for step in steps if span / step <= _TICKS))
         return cls("time in the recording", start, end, [(tick, clock(tick)) for tick in ticks])
+
+    @classmethod
+    def dates(cls, start: float, end: float) -> Self:
+        """Seconds since 1970, labelled with this computer's calendar and clock."""
+        first, last, span = local(start), local(end), end - start
+        if span > _TICKS * 14 * _DAY:
+            step, label = _round_months(span / _TICKS / (30 * _DAY)), "{0:%b %Y}"
+            months = range(12 * first.year + first.month - 1, 12 * last.year + last.month)
+            moments = [datetime(month // 12, month % 12 + 1, 1) for month in months if not month % step]
+        else:
+            steps = (*_CLOCK_STEPS, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
+            step = next(step for step in steps if span / step <= _TICKS)
+            label = "{0.day} {0:%b}" if step >= _DAY else "{0:%H:%M}" if step >= 60 else "{0:%H:%M:%S}"
+            midnight = datetime(first.year, first.month, first.day)
+            seconds = _multiples(start - midnight.timestamp() - 3600, end - midnight.timestamp() + 3600, step)
+            moments = [midnight + timedelta(seconds=each) for each in seconds]
+        ticks = [(each.timestamp(), label.format(each)) for each in moments if start <= each.timestamp() <= end]
+        days = dict.fromkeys(f"{each.day} {each:%b %Y}" for each in (first, last))
+        return cls(" to ".join(days), start, end, ticks)
 
     def at(self, values: ArrayLike) -> NDArray[np.float64]:
         """Positions from 0 to 1."""

@@ -29,6 +29,10 @@ from train.runs.results import RunResult, clip_name, percent
 from train.runs.trained import TrainedDetector
 
 _MOST_CHARTS = 24
+POLICY = (  # for the pages that are served: they load nothing from elsewhere, and no other site may frame them
+    "default-src 'none'; img-src data:; media-src blob:; connect-src 'self'; style-src 'unsafe-inline'; "
+    "script-src 'unsafe-inline'; frame-ancestors 'none'"
+)
 PAGES = Environment(loader=PackageLoader("train.report"), autoescape=True, undefined=StrictUndefined)
 PAGES.globals |= {"WORDS": WORDS, "REASONS": REASONS, "findings": findings, "tally": tally, "most_rows": 500}
 PAGES.filters |= {
@@ -109,16 +113,28 @@ def write_classifier_report(folder: Path, metrics: Metrics, histories: Sequence[
     _render(folder / REPORT, "classifier.html", losses=charts.losses(histories), **page)
 
 
+def _series(verdict: Verdict) -> str:
+    """What a verdict shares a timeline with: its machine's files, its stored recording, or its ID's stored clips."""
+    if verdict.machine is None and verdict.window is not None:
+        return verdict.path
+    names = (name for name in (verdict.machine, verdict.id) if name and name != ".")
+    return ", as ".join(dict.fromkeys(names)) or "No machine"
+
+
 def write_timeline(path: Path, monitor: Monitor, scores: Scores, worst: Sequence[Verdict]) -> None:
-    model, whole = monitor.model, [verdict for verdict in scores.verdicts if verdict.window is None]
-    windows: dict[str, list[Verdict]] = defaultdict(list)
+    model, machines = monitor.model, defaultdict[str, list[Verdict]](list)
     for verdict in scores.verdicts:
-        if verdict.window is not None:
-            windows[verdict.path].append(verdict)
+        machines[_series(verdict)].append(verdict)
     events: dict[str, dict[int, Event]] = defaultdict(dict)
     for number, event in enumerate(scores.events, 1):
-        events[event.path][number] = event
-    drawn = sorted(windows, key=lambda name: name not in events)[:_MOST_CHARTS]
+        events[_series(event.worst)][number] = event
+    faulty = {name: sum(e.alarms for e in own.values() if e.kind == "anomalous") for name, own in events.items()}
+    drawn = sorted(machines, key=lambda name: (-faulty.get(name, -1), name))[:_MOST_CHARTS]
+
+    def title(name: str) -> str:
+        """A lone recording goes by its own name."""
+        paths = {verdict.path for verdict in machines[name]}
+        return paths.pop() if len(paths) == 1 else f"{name}: {wording.counted(len(paths), 'recording')}"
 
     def picture(v: Verdict) -> list[Chart]:
         return [] if v.value is None else pictures.window(v, in_decibels(v.value, model.recipe), model.recipe, v.where)
@@ -135,9 +151,9 @@ def write_timeline(path: Path, monitor: Monitor, scores: Scores, worst: Sequence
         scores=scores,
         conclusion=conclude(scores.verdicts, scores.events, model.options.false_alarm),
         alarms=[verdict for verdict in scores.verdicts if verdict.alarm],
-        timelines={name: charts.timeline(windows[name], events[name]) for name in drawn},
-        undrawn=len(windows) - len(drawn),
-        whole=charts.timeline(whole, {}) if whole else None,
+        timelines={title(name): charts.timeline(machines[name], events[name]) for name in drawn},
+        undrawn=len(machines) - len(drawn),
+        several=len({verdict.path for verdict in scores.verdicts}) > 1,
         pictured=[picture(event.worst) for event in scores.events[:PICTURED]],
         examples=[example(*each) for each in enumerate(worst, 1)],
     )

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw
 
 import featstore
 from featstore import Recipe
+from featstore.audio.convert import as_float, pick_channel
 from train.clips.levels import Values
 from train.detectors.regions import Region
 from train.monitor.verdicts import Verdict
@@ -32,22 +33,25 @@ class Recording(NamedTuple):
     samples: NDArray[Any]  # (samples, channels)
     sr: int
     recipe: Recipe  # the detector's
+    start: float = 0  # of the samples, in seconds into the recording
 
-    def _levels(self, verdict: Verdict) -> tuple[Values, Recipe, list[Region]]:
-        clip = self.samples[round(verdict.start * self.sr) : round(verdict.end * self.sr)]
-        clip = clip / np.float32(32768 if clip.dtype == np.int16 else 1)
-        mono = clip.mean(1) if self.recipe.channel == "mean" else clip[:, self.recipe.channel]
+    def mono(self, verdict: Verdict) -> Values:
+        """The sound that was judged."""
+        first, last = (round((seconds - self.start) * self.sr) for seconds in (verdict.start, verdict.end))
+        return as_float(pick_channel(self.samples[first:last], self.recipe.channel))
+
+    def levels(self, verdict: Verdict) -> tuple[Values, Recipe, list[Region]]:
         params: dict[str, Any] = {**_PARAMS, "fmax": min(self.sr, self.recipe.sr) / 2}
         recipe = Recipe("logmel", params, 1, False, self.sr, self.recipe.channel)
         where = [_on_bands(region, bands.edges) for region in verdict.where if (bands := recipe.feature.bands)]
-        return featstore.extract(mono, self.sr, "logmel", **params).numpy(), recipe, where
+        return featstore.extract(self.mono(verdict), self.sr, "logmel", **params).numpy(), recipe, where
 
     def charts(self, verdict: Verdict) -> list[Chart]:
-        return pictures.window(verdict, *self._levels(verdict))
+        return pictures.window(verdict, *self.levels(verdict))
 
     def png(self, verdict: Verdict) -> str:
         """A data URI that stands alone, with its axes and frames drawn in."""
-        levels, recipe, where = self._levels(verdict)
+        levels, recipe, where = self.levels(verdict)
         x, y = Axis.time(verdict.start, verdict.end), pictures.bin_axis(recipe, levels.shape[1])
         image = Image.new("RGB", (_LEFT + _WIDTH + _MARGIN, _TOP + _HEIGHT + _MARGIN + 8), "white")
         image.paste(pictures.heat_map(levels).resize((_WIDTH, _HEIGHT)), (_LEFT, _TOP))

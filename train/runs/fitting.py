@@ -29,6 +29,7 @@ from train.runs.trained import TrainedDetector
 
 log = logging.getLogger(__name__)
 _NAMED = 10
+_LEAST_MARGIN = 0.01
 
 
 class Trial(NamedTuple):
@@ -74,6 +75,8 @@ def _calibrated(
     first = [limits[baseline.states_of(id_)[0]] for id_ in range(len(ids))]
     shifts = np.array([first[id_].score - limit.score for id_, limit in zip(baseline.owners, limits, strict=True)])
     held_out = list(map(Scored, clips, detector.from_even_scale(even + shifts[in_state]).tolist()))
+    typical = (np.median(even[in_state == state] if state in in_state else even) for state in range(len(states)))
+    margins = [max(limit.score - score, _LEAST_MARGIN) for limit, score in zip(limits, typical, strict=True)]
 
     # A scattered few cannot show how alike neighbours are, but the screening has scored every clip.
     in_order = {m.clip: m.misfit for m in members if m.state is not None} if every > 1 else dict(held_out)
@@ -82,6 +85,7 @@ def _calibrated(
         by_id[ids.names[baseline.owners[state]]][state].append(score)
     return held_out, {
         "shifts": shifts,
+        "margins": np.array(margins),
         "correlations": {name: persistence.correlation(list(own.values())) for name, own in by_id.items()},
         "thresholds": {
             name: limit._replace(score=float(detector.from_even_scale(np.array(limit.score))))
@@ -105,7 +109,7 @@ def fit_detector(
     name: str, kind: type[Detector], source: Source, clips: Sequence[Clip], options: Options, control: Control
 ) -> tuple[list[Trial], list[Member]]:
     """A model per trial, and what became of each training clip. With ``paper``, all are learnt as they are."""
-    ids, store = Ids.of(clips), source.store
+    ids = Ids.of(clips)
     if options.paper:
         baseline = Baseline.plain(source.recipe, len(ids), source.bins)
         members = [Member(clip, state=id_) for clip, id_ in zip(clips, ids.indices(clips), strict=True)]
@@ -116,10 +120,10 @@ def fit_detector(
     states = States({m.clip: m.state for m in members if m.state is not None}, len(baseline.owners))
     job = Job(source, learnt, states, options, control)
     common: dict[str, Any] = {
-        "machine": store.machine,
-        "store": store.location if is_url(store.location) else str(Path(store.location).absolute()),
+        "machine": source.machine,
+        "store": source.location if is_url(source.location) else str(Path(source.location).absolute()),
         "bins": source.bins,
-        "audio": replace(store.settings, lowest_sr=min((clip.sr for clip in learnt if clip.sr), default=0)),
+        "audio": replace(source.settings, lowest_sr=min((clip.sr for clip in learnt if clip.sr), default=0)),
         "lengths": Lengths.of(learnt),
         "usual": usual.measure(source, learnt, states),
         "fitted": frozenset(map(source.fingerprint, clips)),

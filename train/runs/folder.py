@@ -23,10 +23,10 @@ log = logging.getLogger(__name__)
 FORMAT_VERSION = 2  # 1 has no checksum and no baseline
 PLAN, SETTINGS, WEIGHTS = "plan.json", "settings.json", "weights.safetensors"
 METRICS, REPORT, ONNX = "metrics.json", "report.html", "model.onnx"
-BASELINE = "baseline.csv"
+BASELINE, UPDATES, HISTORY = "baseline.csv", "updates", "history.sqlite"
 _LOCK = ".lock"
 _TABLES = (BASELINE, "result.csv", "predictions.csv", "comparison.*", "anomaly_score_*", "decision_result_*")
-_OURS = (PLAN, SETTINGS, METRICS, REPORT, WEIGHTS, CHECKPOINT.format("*"), LOSSES.format("*"), *_TABLES)
+_OURS = (PLAN, SETTINGS, METRICS, REPORT, WEIGHTS, UPDATES, CHECKPOINT.format("*"), LOSSES.format("*"), *_TABLES)
 
 
 def _check_free(folder: Path) -> None:

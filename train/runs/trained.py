@@ -1,7 +1,7 @@
 """A fitted detector with all that it needs to judge a new clip: what a run folder keeps."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import islice, repeat
 from typing import Any, Literal, NamedTuple, Self
 
@@ -25,9 +25,11 @@ from train.models import CLASSIFIERS, detector_class
 from train.options import Options
 from train.runs.folder import loading
 
-_USUAL, _SHIFTS = "usual_levels", "state_shifts"
+_USUAL, _SHIFTS, _MARGINS = "usual_levels", "state_shifts", "state_margins"
+_UNKNOWN_MARGIN = 0.25  # for runs of format 1: small, so that a healthy machine's level is not overstated
 _PLAIN = ("machine", "store", "bins", "recordings")
 _AT_ONCE = 64
+_RAISED = 0.5  # a level
 Status = Literal["normal", "anomalous", "off", "recorder-changed"]
 
 
@@ -35,6 +37,7 @@ class Assessment(NamedTuple):
     status: Status
     score: float  # on the scale of the ID's threshold
     prepared: Prepared
+    level: float | None = None  # of the machine's own sound: 0 is a typical healthy clip, and 1 the threshold
 
     @property
     def remark(self) -> str | None:
@@ -48,6 +51,14 @@ class Assessment(NamedTuple):
         if cutoff is not None:
             changes.append(f"there is nothing above {cutoff / 1000:.2g} kHz")
         return ", and ".join(changes) + ". Check the recorder" * (self.status == "recorder-changed") or None
+
+
+class Confirmation(NamedTuple):
+    """Clips that a user has confirmed as healthy. They can only lower a score, and only of their own ID's clips."""
+
+    state: int  # counted among the ID's states: the nearest, whose threshold they share
+    cut_off: bool  # they lack the highest bands, so that is no longer a change of recorder
+    learnt: Weights  # by the detector
 
 
 @dataclass(frozen=True)
@@ -64,27 +75,51 @@ class TrainedDetector:
     lengths: Lengths
     thresholds: dict[str, Threshold]  # by ID
     shifts: NDArray[np.float64]  # per state, what brings its scores to its ID's threshold, on the detector's even scale
+    margins: NDArray[np.float64]  # per state, how far a typical healthy clip lies below the threshold, on that scale
     correlations: dict[str, float]  # by ID, between neighbouring healthy scores
     usual: Values  # from train.baseline.usual.measure
     fitted: frozenset[str]  # fingerprints of the training clips
     recordings: Stretches
+    confirmed: dict[str, tuple[Confirmation, ...]] = field(default_factory=dict)  # by ID
+    version: int = 1
 
     @property
     def recipe(self) -> Recipe:
         return self.detector.recipe
 
-    def _scores(self, values: Sequence[Values], states: Sequence[int]) -> NDArray[np.float64]:
-        scores, shifts = self.detector.score(values, states), np.append(self.shifts, 0)[states]
+    def _shifted(self, scores: NDArray[np.float64], states: Sequence[int]) -> NDArray[np.float64]:
+        shifts = np.append(self.shifts, 0)[states]
         return np.where(shifts, self.detector.from_even_scale(self.detector.to_even_scale(scores) + shifts), scores)
+
+    def _confirmed_scores(
+        self, values: Sequence[Values], states: Sequence[int], *, cut_off: bool = False
+    ) -> NDArray[np.float64]:
+        """Each clip's lowest score against its ID's confirmations, or infinity."""
+        scores, owners = np.full(len(values), np.inf), np.append(self.baseline.owners, UNKNOWN)[states]
+        for id_ in set(owners.tolist()) - {UNKNOWN}:
+            rows = np.flatnonzero(owners == id_).tolist()
+            for each in self.confirmed.get(self.ids.names[id_], ()):
+                if each.cut_off or not cut_off:
+                    state = int(self.baseline.states_of(id_)[each.state])
+                    own = self.detector.score_confirmed([values[i] for i in rows], state, each.learnt)
+                    scores[rows] = np.minimum(scores[rows], self._shifted(own, [state] * len(rows)))
+        return scores
+
+    def _scores(self, values: Sequence[Values], states: Sequence[int]) -> NDArray[np.float64]:
+        scores = self._shifted(self.detector.score(values, states), states) if values else np.zeros(0)
+        return np.minimum(scores, self._confirmed_scores(values, states))
 
     def _without(self, clip: Prepared, gain: float) -> Values:
         return self.baseline.spectrum.amplified(clip.value, -gain) if self.baseline.spectrum else clip.value
 
     def _assessed(self, clip: Prepared, score: float, limit: float) -> Assessment:
         """A change is put down to the recorder only if the clip is normal once that change is undone."""
-        normal: Status = "normal" if clip.cutoff is None else "recorder-changed"
         if clip.off:
             return Assessment("off", score, clip)
+        changed = clip.gain_changed or clip.quiet or clip.cutoff
+        if changed and self._confirmed_scores([clip.value], [clip.state], cut_off=bool(clip.cutoff))[0] <= limit:
+            return Assessment("normal", score, Prepared(clip.value, clip.state))
+        normal: Status = "normal" if clip.cutoff is None else "recorder-changed"
         if clip.gain_changed:
             if self._scores([self._without(clip, clip.gain)], [clip.state])[0] <= limit:
                 return Assessment("recorder-changed", score, clip)
@@ -99,9 +134,26 @@ class TrainedDetector:
     def assess(self, values: Sequence[Values], ids: Sequence[int], lossy: Sequence[bool] = ()) -> list[Assessment]:
         """``lossy`` says which clips are known to have come through a codec."""
         clips = list(map(self.baseline.prepare, values, ids, lossy or repeat(False)))
-        scores = self._scores([clip.value for clip in clips], [clip.state for clip in clips]).tolist() if clips else []
+        scores = self._scores([clip.value for clip in clips], [clip.state for clip in clips]).tolist()
         limits = [-np.inf if id_ == UNKNOWN else self.thresholds[self.ids.names[id_]].score for id_ in ids]
         return list(map(self._assessed, clips, scores, limits))
+
+    def with_levels(self, assessments: Sequence[Assessment]) -> list[Assessment]:
+        """Add the level of each normal or anomalous clip. A tolerated gain is taken away first where it matters."""
+
+        def level(score: float, state: int) -> float:
+            limit = self.thresholds[self.ids.names[self.baseline.owners[state]]].score
+            return 1 - float(np.diff(self.detector.to_even_scale(np.array([score, limit])))[0] / self.margins[state])
+
+        judged = {i: each for i, each in enumerate(assessments) if each.status in ("normal", "anomalous")}
+        levels = {i: level(each.score, each.prepared.state) for i, each in judged.items()}
+        high = {i: each.prepared for i, each in judged.items() if each.prepared.gain and _RAISED < levels[i] <= 1}
+        values = [
+            self._without(each, np.clip(each.gain, -GAIN_TOLERANCE_DB, GAIN_TOLERANCE_DB)) for each in high.values()
+        ]
+        for i, score in zip(high, self._scores(values, [each.state for each in high.values()]).tolist(), strict=True):
+            levels[i] = min(levels[i], level(score, high[i].state))
+        return [each._replace(level=levels.get(i)) for i, each in enumerate(assessments)]
 
     def assess_clips(self, source: Source, clips: Sequence[Clip]) -> Iterator[tuple[Clip, float, str]]:
         """Each stored clip with its score and status."""
@@ -140,6 +192,7 @@ class TrainedDetector:
             **self.baseline.weights(),
             _USUAL: self.usual,
             _SHIFTS: self.shifts,
+            _MARGINS: self.margins,
         }
 
     @classmethod
@@ -147,20 +200,25 @@ class TrainedDetector:
         with loading(run, device) as (settings, weights):
             if settings["model"] in CLASSIFIERS:
                 raise TrainError(f"{run} holds a classifier, not a detector. Use train classify.")
-            options = Options(**settings["options"], false_alarm=settings["false_alarm"], device=device)
-            recipe, ids = Recipe(**settings["recipe"]), Ids(settings["ids"])
-            return cls(
-                usual=weights.pop(_USUAL),
-                shifts=weights.pop(_SHIFTS, np.zeros(len(ids))),
-                correlations=settings.get("correlations", {}),
-                baseline=Baseline.load(weights, recipe, len(ids), settings["bins"]),
-                name=settings["model"],
-                options=options,
-                detector=detector_class(settings["model"]).load(weights, recipe, options),
-                audio=Settings(**settings["audio"]),
-                lengths=Lengths(**settings["lengths"]),
-                ids=ids,
-                thresholds={name: Threshold(**limit) for name, limit in settings["thresholds"].items()},
-                fitted=frozenset(settings["fitted"]),
-                **{name: settings[name] for name in _PLAIN},
-            )
+            return cls.restored(settings, weights, device)
+
+    @classmethod
+    def restored(cls, settings: dict[str, Any], weights: Weights, device: str) -> Self:
+        options = Options(**settings["options"], false_alarm=settings["false_alarm"], device=device)
+        recipe, ids = Recipe(**settings["recipe"]), Ids(settings["ids"])
+        return cls(
+            usual=weights.pop(_USUAL),
+            shifts=weights.pop(_SHIFTS, np.zeros(len(ids))),
+            margins=weights.pop(_MARGINS, np.full(len(ids), _UNKNOWN_MARGIN)),
+            correlations=settings.get("correlations", {}),
+            baseline=Baseline.load(weights, recipe, len(ids), settings["bins"]),
+            name=settings["model"],
+            options=options,
+            detector=detector_class(settings["model"]).load(weights, recipe, options),
+            audio=Settings(**settings["audio"]),
+            lengths=Lengths(**settings["lengths"]),
+            ids=ids,
+            thresholds={name: Threshold(**limit) for name, limit in settings["thresholds"].items()},
+            fitted=frozenset(settings["fitted"]),
+            **{name: settings[name] for name in _PLAIN},
+        )

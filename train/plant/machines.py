@@ -1,0 +1,140 @@
+"""Which machine a watched file is of, and what state each machine is in."""
+
+import sqlite3
+import time
+from dataclasses import dataclass, field
+from itertools import pairwise
+from statistics import median
+from typing import Any, Literal, get_args
+
+from train.clips.ids import UNKNOWN, Ids, without_dates
+from train.monitor.verdicts import WORDS, Status
+from train.plant.health import Episode, Health, Judged
+from train.plant.history import History
+from train.wording import date, duration, local
+
+State = Literal["alarm", "warning", "no-data", "learning", "ok", "off"]  # the worst first
+_UNNAMED = "id_00"  # the ID of recordings that were built without one
+_DEAF: tuple[Status, ...] = ("silent", "unreadable", "too-short")
+_LEAST_PATIENCE, _UNKNOWN_PATIENCE = 300, 86_400  # seconds
+_GAPS, _HABIT = 2000, 3  # a pause that came this often among that many recordings is the recorder's habit
+
+
+def printable(name: str) -> str:
+    """A file's name need not be valid text."""
+    return name.encode(errors="replace").decode()
+
+
+class Names:
+    """``added`` are the IDs that updates have added to the run."""
+
+    def __init__(self, ids: Ids, root: str, added: set[str]):
+        fitted = [name for name in ids.names if name not in added]
+        self._ids, self._root, self._only = ids, root, fitted[0] if len(fitted) == 1 else None
+
+    def machine(self, path: str) -> str:
+        """The ID that the path names, or else its folder. Files in the root itself are of the run's only ID."""
+        name, index = self._ids.named_in(path)
+        if index != UNKNOWN:
+            return self._ids.names[index]
+        if folder := "/".join(without_dates(path.split("/")[:-1])) or name:
+            return printable(folder)
+        index = self._ids.named_in(f"{self._root}/")[1]
+        return self._ids.names[index] if index != UNKNOWN else self._only or printable(self._root.rpartition("/")[2])
+
+    def id(self, machine: str, subfolders: set[str]) -> str | None:
+        """A run that was fitted on one unnamed machine judges every subfolder, unless one bears its ID."""
+        if machine in self._ids.names:
+            return machine
+        return _UNNAMED if self._only == _UNNAMED and _UNNAMED not in subfolders else None
+
+
+@dataclass(frozen=True)
+class PlantEvent:
+    machine: str
+    episode: Episode
+    worst: Judged
+    path: str  # of the worst clip's recording, below the watched folder
+    version: int  # of the run that judged it
+    label: str | None  # "fine" or "fault"
+    learnt_in: int | None  # the version that has learnt it
+
+    def as_dict(self) -> dict[str, Any]:
+        event = self.episode
+        times = {"start": local(event.start).isoformat(), "end": local(event.end).isoformat()}
+        about = {"path": printable(self.path), "version": self.version, "label": self.label}
+        return times | {"kind": event.kind, "alarms": event.alarms, "remark": self.worst.remark} | about
+
+
+def events_of(
+    history: History, machine: str, condition: str = "1 ORDER BY events.start", *values: Any
+) -> list[PlantEvent]:
+    found = []
+    for episode, label, learnt_in in history.events(machine, condition, *values):
+        start, name, number = episode.worst
+        if worst := history.recording(machine, start, name):
+            found.append(PlantEvent(machine, episode, worst.clips[number], worst.path, worst.version, label, learnt_in))
+    return found
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str  # its name: the subfolder
+    state: State
+    reason: str
+    trend: float
+    score: float | None  # of its last recording
+    recorded: float | None  # the start of that, in seconds since 1970
+    events: list[PlantEvent] = field(default_factory=list)  # oldest first
+
+    def as_dict(self) -> dict[str, Any]:
+        last = None if self.recorded is None else local(self.recorded).isoformat()
+        own = {name: getattr(self, name) for name in ("id", "state", "reason", "trend", "score")}
+        return own | {"last_recording": last, "events": [event.as_dict() for event in self.events]}
+
+
+def note_latest(history: History, machine: str) -> None:
+    """Bring a machine's row up to date with its recordings."""
+    latest = "SELECT start, score, health FROM recordings WHERE machine = ? ORDER BY start DESC, name DESC LIMIT 1"
+    recent = history.rows("SELECT heard FROM recordings WHERE machine = ? ORDER BY start DESC LIMIT ?", machine, _GAPS)
+    heard = sorted(row[0] for row in recent)
+    gaps = sorted(b - a for a, b in pairwise(heard))
+    habit = 1.25 * gaps[-_HABIT] if len(gaps) >= _HABIT else 0
+    patience = max(3 * median(gaps), habit, _LEAST_PATIENCE) if gaps else _UNKNOWN_PATIENCE
+    for start, score, health in history.rows(latest, machine):
+        update = "UPDATE machines SET recorded = ?, heard = ?, patience = ?, score = ?, health = ? WHERE name = ?"
+        history.rows(update, start, heard[-1], patience, score, health, machine)
+
+
+def _state(row: sqlite3.Row, health: Health, stale_after: float | None) -> tuple[State, str]:
+    if row["id"] is None:
+        return "learning", "It has no baseline yet, so its recordings wait."
+    if row["heard"] is None:
+        return "no-data", "No recording has arrived yet."
+    before = f" It was in {health.condition} before." * (health.condition != "ok")
+    if (silence := time.time() - row["heard"]) > (stale_after or row["patience"]):
+        last = date(local(row["recorded"]))
+        return "no-data", f"Nothing has arrived for {duration(silence)}. The last recording is of {last}.{before}"
+    if deaf := next((kind for kind in _DEAF if kind in health.events), None):
+        return "no-data", WORDS[deaf].meaning + before
+    stopped = " It is not running now." * health.stopped
+    if health.condition == "alarm":
+        return "alarm", "It sounds clearly different from usual." + stopped
+    if health.condition == "warning":
+        return "warning", "Its sound has moved away from usual." + stopped
+    if "recorder-changed" in health.events:
+        return "warning", WORDS["recorder-changed"].meaning
+    return ("off", WORDS["off"].meaning) if health.stopped else ("ok", WORDS["normal"].meaning)
+
+
+def overview(history: History, stale_after: float | None) -> list[Machine]:
+    """Every machine without its events, the worst first."""
+    machines = []
+    for row in history.rows("SELECT * FROM machines"):
+        health = Health.loads(row["health"])
+        machines.append(
+            Machine(row["name"], *_state(row, health, stale_after), health.trend, row["score"], row["recorded"])
+        )
+    order = get_args(State)
+    # Among healthy machines the trend is noise, and they would keep changing places.
+    return sorted(machines, key=lambda m: (order.index(m.state), -m.trend * (m.state in order[:3]), m.id))
