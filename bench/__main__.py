@@ -1,5 +1,6 @@
 """The benchmarks' command line. Each prints Markdown, and leaves it in the results folder."""
 
+import logging
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -122,6 +123,20 @@ def serve(data: Data = None, rounds: Rounds = 3) -> None:
 
     with _scratch() as work:
         _publish("serve", data, serve.sections(sounds.load_tape(data), work, rounds))
+
+
+@app.command()
+def watch(
+    data: Annotated[Path, Option(exists=True, envvar="FEATSTORE_TEST_DATA", help="As for accuracy.")],
+    part: Annotated[list[str] | None, Option(help="Only these: feedback, replay, scale.")] = None,
+) -> None:
+    """train watch: what feedback does, a plant replayed from real clips, and a large plant's speed and memory."""
+    from bench import feedback, replay, watching
+
+    logging.getLogger("train").setLevel(logging.ERROR)
+    parts = {"feedback": feedback.section, "replay": replay.section, "scale": watching.section}
+    with _scratch() as work:
+        _publish("watch", data, (parts[name](data, work) for name in part or parts))
 
 
 @app.command()

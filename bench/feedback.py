@@ -25,13 +25,14 @@ class Replay(NamedTuple):
     confirmations: int
     caught_before: float
     caught_after: float
+    caught_refitted: float  # by a new run that has learnt every other clip of the second half too
 
 
-def replay(run: Path, id_: str, healthy: Any, faulty: Any) -> Replay:
+def replay(run: Path, id_: str, healthy: Any, faulty: Any, refitted: Path) -> Replay:
     """Judge the healthy clips in order. Confirm each event when it ends, or has 20 alarms."""
 
-    def alarms(rows: Any) -> Any:
-        model = train.load(run).model
+    def alarms(rows: Any, by: Path = run) -> Any:
+        model = train.load(by).model
         return np.array([each.status != "normal" for each in model.assess(rows, [model.ids.find(id_)] * len(rows))])
 
     model = train.load(run).model
@@ -50,6 +51,7 @@ def replay(run: Path, id_: str, healthy: Any, faulty: Any) -> Replay:
         streak = [] if ended or len(streak) == _MOST_CONFIRMED else streak
     after = np.delete(alarms(healthy), [clip for event in confirmed for clip in event]).mean()
     rates = 100 * np.array([before, raised.mean(), after, caught.mean(), alarms(faulty).mean()])
+    rates = np.append(rates, 100 * alarms(faulty, refitted).mean())
     return Replay(*rates[:3], len(confirmed), *rates[3:])  # type: ignore[call-arg]
 
 
@@ -57,12 +59,16 @@ def replays(data: Path, work: Path, snr: str) -> Iterator[tuple[str, Replay]]:
     for task in protocols.forward(data, work / "feedback", snr):
         machine, folder = task.store.machine, work / "feedback" / f"{task.store.machine}{snr}"
         train.run(task.store.location, folder, model="signature")
+        more = task.training + task.test[::2]
+        arrays = list(task.store.read_many(more, "mean"))
+        featstore.from_arrays(store := folder.with_suffix(".zarr"), "mean", arrays, ids=[clip.id for clip in more])
+        refitted = train.run(store, folder.with_suffix(".refitted"), model="signature").folder
         for id_ in task.store.ids:
-            with np.load(data / protocols.MEANS) as arrays:
-                faulty = arrays[f"{machine}/{snr}/{id_}/abnormal"].astype(np.float32)
+            with np.load(data / protocols.MEANS) as means:
+                faulty = means[f"{machine}/{snr}/{id_}/abnormal"].astype(np.float32)
             healthy = np.stack(list(task.store.read_many(task.store.clips(id=id_, split="test"), "mean")))
             own = shutil.copytree(folder, folder.with_name(f"{folder.name}-{id_}"))
-            yield f"{machine} {id_}, {snr}", replay(own, id_, healthy, faulty)
+            yield f"{machine} {id_}, {snr}", replay(own, id_, healthy, faulty, refitted)
 
 
 def section(data: Path, work: Path) -> str:
@@ -70,6 +76,7 @@ def section(data: Path, work: Path) -> str:
     shown = {name: each for name, each in found.items() if each.confirmations}
     shown[f"mean of all {len(found)}"] = Replay(*map(fmean, zip(*found.values(), strict=True)))  # type: ignore[arg-type]
     header = ["", "false alarms before", "as they came", "afterwards", "confirmations", "caught before", "afterwards"]
+    header.append("by a refitted run")
     rows = [[name, *(f"{value:.1f}".removesuffix(".0") for value in each)] for name, each in shown.items()]
     highest = max(each.after for each in found.values())
     return f"Confirming false events, in percent; at most {highest:.1f} afterwards\n\n{report.table(header, rows)}"

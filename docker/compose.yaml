@@ -1,4 +1,4 @@
-# The feature service, a Dask scheduler and a GPU worker. docs/cluster.md has the commands.
+# The feature service, a Dask scheduler, a GPU worker, and the watch. docs/cluster.md has the commands.
 name: featstore
 
 x-common: &common
@@ -29,10 +29,25 @@ services:
       FEATSTORE_TOKEN: ${FEATSTORE_TOKEN:?the bearer token that clients must send}
     ports: ["${FEATSTORE_LISTEN:-127.0.0.1:8000}:8000"]
     volumes: [*stores]
-    healthcheck:
+    healthcheck: &healthy
       test: [CMD, python, -c, "from urllib.request import urlopen; urlopen('http://127.0.0.1:8000/healthz')"]
       start_period: 60s
     stop_grace_period: 130s
+    restart: unless-stopped
+
+  watch:
+    <<: *common
+    profiles: [watch]
+    image: featstore:cpu
+    build: {context: .., dockerfile: docker/Dockerfile.cpu}
+    command: [train, watch, "/workspace/${FEATSTORE_RUN:-detector}", "/data/${FEATSTORE_PLANT:-}", --host, 0.0.0.0]
+    environment:
+      FEATSTORE_TOKEN: ${FEATSTORE_TOKEN:?the bearer token that clients must send}
+      FEATSTORE_NOTIFY: ${FEATSTORE_NOTIFY:-}
+      TZ: ${TZ:-UTC}
+    ports: ["${FEATSTORE_DASHBOARD:-127.0.0.1:8001}:8000"]
+    volumes: [*stores, *data]
+    healthcheck: *healthy
     restart: unless-stopped
 
   # Whoever reaches Dask can run code on it, so it has a network of its own and publishes no port.

@@ -13,7 +13,9 @@ from train.report import reports
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/monitoring.md", "docs/classifier.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/training.md", "docs/monitoring.md", "docs/classifier.md", "docs/watching.md"]
+)
 def test_the_commands(page, shell, monkeypatch):
     """But for one epoch and two trials, and without each run's pictures."""
     monkeypatch.setattr(reports, "write_run_report", lambda *_: None)
@@ -24,6 +26,8 @@ def test_the_commands(page, shell, monkeypatch):
     write_many("new", 2)
     write("gear/ok/gear_12_3.wav")
     write("today.wav", sound(0, 3))
+    for folder in ("healthy/pump07/normal", "plant/pump07/cold-start", "plant/pump13", "overhauled"):
+        write_many(folder, 6)
     if page == "docs/training.md":
         featstore.build("data")
         featstore.build("data", "other", machine="fan")

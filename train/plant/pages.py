@@ -38,11 +38,11 @@ PAGES.filters["period"] = lambda episode: period(local(episode.start), local(epi
 
 
 def _columns(history: History, machine: Machine, span: float, count: int) -> tuple[Axis, Any]:
-    """The time axis, and per column of it: the start, the highest level, the trend, and the share of stops."""
+    """The time axis, and per column of it: the start, the mean level and trend, and the share of stops."""
     last = machine.recorded or time.time()
     end = last if time.time() - last > span / 2 else max(time.time(), last)
     query = """
-        SELECT min(start), max(level), avg(trend), avg(status = 'off') FROM recordings
+        SELECT min(start), avg(min(level, 4)), avg(trend), avg(status = 'off') FROM recordings
         WHERE machine = ? AND start BETWEEN ? AND ? AND status != 'unknown-id' GROUP BY CAST(start / ? AS INTEGER)"""
     rows = history.rows(query, machine.id, end - span, end, span / count)
     return Axis.dates(end - span, end), np.array(list(map(tuple, rows)), float).reshape(-1, 4).T
@@ -67,7 +67,7 @@ def _trend(history: History, machine: Machine, span: float) -> Chart:
             [(each.start, each.end) for each in events if each.kind == kind], kind, f"event: {words.title.lower()}"
         )
     chart.line([x.low, x.high], 1, "ink", shape="dashed")
-    which = "a recording" if step > 1.5 * span / _COLUMNS else "the highest recording"
+    which = "a recording" if step > 1.5 * span / _COLUMNS else "recordings, averaged"
     chart.dots(starts[levels <= 1], levels[levels <= 1], "normal", which)
     chart.dots(starts[levels > 1], levels[levels > 1], "anomalous", "above the limit")
     chart.line(starts, trends, "ink", "trend")

@@ -87,7 +87,7 @@ class Axis(NamedTuple):
             months = range(12 * first.year + first.month - 1, 12 * last.year + last.month)
             moments = [datetime(month // 12, month % 12 + 1, 1) for month in months if not month % step]
         else:
-            steps = (*_CLOCK_STEPS, _DAY, 2 * _DAY, 7 * _DAY, 14 * _DAY)
+            steps = (*_CLOCK_STEPS, _DAY, 2 * _DAY, 7 * _DAY, 10 * _DAY, 14 * _DAY)
             step = next(step for step in steps if span / step <= _TICKS)
             label = "{0.day} {0:%b}" if step >= _DAY else "{0:%H:%M}" if step >= 60 else "{0:%H:%M:%S}"
             midnight = datetime(first.year, first.month, first.day)
