@@ -32,6 +32,10 @@ def _name(start: float) -> str:
     return f"{local(start):%Y-%m-%d_%H-%M-%S}.wav"
 
 
+def _healthy(data: Path) -> Path:
+    return min(data.glob("mimii/**/fan/id_00/normal"))
+
+
 def _fill(history: History, root: Path, now: float) -> None:
     """A year of synthetic verdicts for one machine, copied to the others. The latest have empty files on disk."""
     rng, starts = np.random.default_rng(0), (now - _INTERVAL * np.arange(_RECORDINGS, 0, -1)).tolist()
@@ -57,7 +61,7 @@ def _fill(history: History, root: Path, now: float) -> None:
 
 
 def prepare(data: Path, work: Path) -> None:
-    store = featstore.build(data / "mimii/fan/id_00/normal", work, features="logmel").stores[0].path
+    store = featstore.build(_healthy(data), work, features="logmel").stores[0].path
     train.run(store, work / "run", model="signature")
     with closing(History(work / "run/history.sqlite")) as history:
         history.prepare()
@@ -84,7 +88,7 @@ def _opened(url: str, fragments: list[str]) -> list[float]:
 
 def measure(data: Path, work: Path) -> str:
     command = [sys.executable, "-m", "train", "watch", work / "run", work / "plant", "--port", "0"]
-    y, sr = soundfile.read(min((data / "mimii/fan/id_00/normal").iterdir()), dtype="int16")
+    y, sr = soundfile.read(min(_healthy(data).iterdir()), dtype="int16")
     with (log := work / "log").open("w") as file, subprocess.Popen(list(map(str, command)), stderr=file) as server:
         try:
             while not (url := re.search(r"http://\S+", log.read_text())):

@@ -35,7 +35,7 @@ class Scanner:
         self._active: list[str] = []
         self._turns, self._thorough_turns = deque[str](), deque[str]()
         self._credit, self._polled = 0.0, time.monotonic()
-        self.leaves: set[str] = set()  # folders without subfolders
+        self.empty: set[str] = set()  # folders that await their first file
         self.problems: dict[str, str] = {}  # by folder
 
     def _is_wanted(self, entry: os.DirEntry[str], unknown: list[str]) -> bool:
@@ -49,11 +49,13 @@ class Scanner:
         location, prefix = f"{self._root}/{folder}", f"{folder}/" * bool(folder)
         known, subfolders, unknown = self._known(folder), [], list[str]()
         self.problems.pop(folder, None)
+        self.empty.discard(folder)
         try:
             if self._real.setdefault(os.path.realpath(location), folder) != folder:
                 return
             self._modified[folder] = os.stat(location).st_mtime_ns  # noqa: PTH116
             with os.scandir(location) as entries:
+                entry = None
                 for entry in entries:
                     try:
                         if (before := known.get(os.fsencode(entry.name))) is not None:
@@ -72,13 +74,13 @@ class Scanner:
             if folder and isinstance(error, FileNotFoundError | NotADirectoryError):
                 del self._modified[folder]
                 self._real = {real: own for real, own in self._real.items() if own != folder}
-                self.leaves.discard(folder)
             else:
                 self.problems[folder] = f"{location} cannot be read ({error.strerror})."
             return
+        if folder and entry is None:
+            self.empty.add(folder)
         if unknown:
             self.problems[folder] = f"{location}/{min(unknown)} is of no known kind, so it was passed over."
-        (self.leaves.discard if subfolders else self.leaves.add)(folder)
         for subfolder in subfolders:
             if subfolder not in self._modified:
                 yield from self._list(subfolder, thorough=True)

@@ -9,7 +9,6 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
 from pathlib import Path
 
 from featstore import AudioError, UsageError
@@ -71,7 +70,6 @@ class Watcher:
         updates = versions.in_force(versions.versions(self.run))
         added = {name for each in updates if each.action == "add" for name in each.clips}
         self._names = Names(self.monitor.model.ids, self.root.as_posix(), added)
-        self._machine_in = lru_cache(None)(lambda folder: self._names.machine(f"{folder}/"))
 
     def needed(self, id_: str | None) -> int:
         """The alarms that make an event."""
@@ -181,7 +179,7 @@ class Watcher:
     def work(self) -> None:
         """Judge some of the files that are complete."""
         arrivals = self.arrivals.take(_FILES_AT_ONCE, _BYTES_AT_ONCE)
-        folders = {self._machine_in(folder) for folder in self._scanner.leaves if folder}
+        folders = {self._names.machine(f"{folder}/") for folder in self._scanner.empty}
         ids = self._register(folders | {each.machine for each in arrivals})
         try:
             if arrivals:
