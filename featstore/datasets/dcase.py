@@ -13,11 +13,10 @@ _FOLDERS: dict[str, Split] = {
     "source_test": "test",
     "target_test": "test",
 }
-_ID = re.compile(r"(?i)(?:(?P<label>normal|anomaly)_)?(?P<id>id_\d+)_.+\.\w+")
-_SECTION = re.compile(
-    r"(?i)(?P<id>section_\d+)(?:_(?P<domain>source|target))?(?:_(?:train|test))?(?:_(?P<label>normal|anomaly))?"
-    r"(?:_(?P<kind>[a-z]+))??_\d+(?:_(?P<attributes>.*))?\.\w+"
-)
+_ID = re.compile(r"(?i)(?P<words>normal_|anomaly_)?(?P<id>id_\d+)_.+\.\w+")
+_SECTION = re.compile(r"(?i)(?P<id>section_\d+)(?P<words>(?:_[a-z]+)*)_\d+(?:_(?P<attributes>.*))?\.\w+")
+_DOMAINS = ("source", "target")
+_KNOWN = {*_DOMAINS, "train", "test", "normal", "anomaly"}
 
 
 def scan(root: str, files: list[AudioFile]) -> list[Recording]:
@@ -27,9 +26,12 @@ def scan(root: str, files: list[AudioFile]) -> list[Recording]:
         folder = folders[-1].lower() if len(folders) > 1 else ""
         if folder in _FOLDERS and (match := _ID.fullmatch(name) or _SECTION.fullmatch(name)):
             part = match.groupdict()
-            domain = (part.get("domain") or "").lower() or (folder[:6] if folder.endswith("_test") else None)
-            attributes = "_".join(filter(None, (part.get("kind"), part.get("attributes")))) or None
-            label = LABELS.get((part["label"] or "").lower())
+            words = (part["words"] or "").lower().split("_")
+            domain = next((word for word in (*words, folder.removesuffix("_test")) if word in _DOMAINS), None)
+            label = next((LABELS[word] for word in ("anomaly", "normal") if word in words), None)
+            # Other words say what a supplemental clip of 2025 holds: "machine" or "noise".
+            kinds = (word for word in words if word not in _KNOWN)
+            attributes = "_".join(filter(None, (*kinds, part.get("attributes")))) or None
             recordings.append(
                 Recording(
                     (file,), folders[-2], part["id"].lower(), label, _FOLDERS[folder], None, None, domain, attributes

@@ -65,6 +65,10 @@ def test_mimii_splits_per_id_and_snr_and_groups_across_snrs():
         ("target_test/section_03_target_0001.wav", ("section_03", None, "test", "target", None)),
         ("test/section_00_0001.wav", ("section_00", None, "test", None, None)),
         ("supplemental/section_00_noise_0001.wav", ("section_00", None, "train", None, "noise")),
+        (
+            "supplemental/section_00_machine_source_0000_noAttribute.wav",
+            ("section_00", None, "train", "source", "machine_noAttribute"),
+        ),
     ],
 )
 def test_dcase(path, expected):
