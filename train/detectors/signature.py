@@ -134,7 +134,7 @@ class Signature(Detector):
         self = cls(recipe, ["mean"] if recipe.vector else names)
         runs = self._views_of(job.source.read(clips))
         held_out = self._fit([np.concatenate(view) for view in zip(*runs, strict=True)], clips, job, rng)
-        return [Fit(self, held_out, [])] * job.options.trials  # deterministic, but for the sample of a large store
+        return [Fit(self, held_out, [])]  # deterministic, but for the sample of a large store
 
     def _deviations(self, views: list[Values], ids: Indices) -> tuple[Values, tuple[Values, ...]]:
         """Each view's score in standard deviations of held-out normal clips, (clips, views); and its residuals."""
