@@ -40,6 +40,7 @@ class Schedule:
     annealed: bool = False  # warm up, then fall to zero along a cosine
     weight_decay: float = 0
     epsilon: float = 1e-7
+    graphed: bool = True  # on CUDA; a user's module may do what a graph cannot record
 
     def annealed_rate(self, done: float) -> float:
         falling = (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
@@ -57,7 +58,13 @@ class _Fitting:
         self, models: Sequence[nn.Module], training: Stream, validation: Stream, schedule: Schedule, seed: int
     ):
         self._training, self._validation, self._schedule, self._seed = training, validation, schedule, seed
-        self.trials = Trials(models, rate=schedule.rate, epsilon=schedule.epsilon, weight_decay=schedule.weight_decay)
+        self.trials = Trials(
+            models,
+            rate=schedule.rate,
+            epsilon=schedule.epsilon,
+            weight_decay=schedule.weight_decay,
+            graphed=schedule.graphed,
+        )
         self._probe = next(training.batches(schedule.batch, np.random.default_rng(seed)))
         self.best_weights = self.trials.weights.clone()
         self.best = torch.full((len(models),), math.inf, dtype=torch.float64)

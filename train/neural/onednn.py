@@ -30,7 +30,7 @@ class _Linear(torch.autograd.Function):
 
 class _Mode(TorchFunctionMode):
     def __torch_function__(self, function: Callable[..., Any], _: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is torch.nn.functional.linear and args[0].ndim == 2 and args[2] is not None:
+        if function is torch.nn.functional.linear and len(args) == 3 and args[0].ndim == 2 and args[2] is not None:
             return _Linear.apply(*args)
         return function(*args, **(kwargs or {}))
 

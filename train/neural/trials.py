@@ -26,15 +26,21 @@ def _measuring(model: nn.Module, momentum: float) -> Iterator[None]:
         norm.eval().momentum = before
 
 
+def _trainable(model: nn.Module) -> dict[str, Tensor]:
+    return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+
+
 class Trials:
     """A model maps rows and tags to its mean loss. No method reads a value back from the device."""
 
-    def __init__(self, models: Sequence[nn.Module], *, rate: float, epsilon: float, weight_decay: float):
+    def __init__(
+        self, models: Sequence[nn.Module], *, rate: float, epsilon: float, weight_decay: float, graphed: bool = True
+    ):
         self._models, self._epsilon, self._weight_decay = models, epsilon, weight_decay
         model = self._model = models[0].train()
-        self._shapes = {name: parameter.shape for name, parameter in model.named_parameters()}
+        self._shapes = {name: parameter.shape for name, parameter in _trainable(model).items()}
         self._sizes = [shape.numel() for shape in self._shapes.values()]
-        self.weights = torch.stack([parameters_to_vector(m.parameters()) for m in models]).detach()
+        self.weights = torch.stack([parameters_to_vector(_trainable(m).values()) for m in models]).detach()
         self.statistics = {
             name: torch.stack([m.get_buffer(name) for m in models])
             for name, _ in model.named_buffers()
@@ -46,9 +52,9 @@ class Trials:
         # A single trial's model is simply pointed at its row, which saves a CPU a tenth of each step.
         self._single = len(models) == 1
         if self._single:
-            vector_to_parameters(self.weights[0], model.parameters())
+            vector_to_parameters(self.weights[0], _trainable(model).values())
             self.statistics = {name: model.get_buffer(name)[None] for name in self.statistics}
-            self._moved: list[Tensor] = list(model.parameters())
+            self._moved: list[Tensor] = list(_trainable(model).values())
             self._moments, self._squares = (list(self._named(x[0]).values()) for x in (self.moment, self.square))
         else:
             self._moved, self._moments, self._squares = [torch.zeros_like(self.weights)], [self.moment], [self.square]
@@ -57,7 +63,8 @@ class Trials:
         self.rates = torch.full((len(models), 1), rate, device=device)
         self.loss, self._held_out_loss = (torch.zeros(len(models), device=device) for _ in range(2))  # sums over rows
         steps: list[Step] = [self._step, self._add_held_out_loss, self._take_statistics]
-        self.step, self._validate, self._measure = [Graphed(s, device) if device.type == "cuda" else s for s in steps]
+        graphed = graphed and device.type == "cuda"
+        self.step, self._validate, self._measure = [Graphed(step, device) if graphed else step for step in steps]
 
     def close(self) -> None:
         """Free the graphs now. They refer back to this object, so they would otherwise wait for the collector."""
@@ -82,7 +89,7 @@ class Trials:
         with torch.enable_grad():
             weights = self.weights.detach().requires_grad_()
             losses = self._losses(weights, rows, tags)
-            found = torch.autograd.grad(losses.sum(), self._moved if self._single else weights)
+            found = torch.autograd.grad(losses.sum(), self._moved if self._single else weights, materialize_grads=True)
         self.loss.add_(losses.detach(), alpha=len(rows))
         gradients = [gradient.contiguous() for gradient in found]
         if not self._single:
@@ -124,7 +131,7 @@ class Trials:
                 seen += len(rows)
                 self._take_statistics(rows, tags, len(rows) / seen)
         for trial, model in enumerate(self._models):
-            vector_to_parameters(weights[trial].clone(), model.parameters())
+            vector_to_parameters(weights[trial].clone(), _trainable(model).values())
             for name, values in self.statistics.items():
                 model.get_buffer(name).copy_(values[trial])
             model.eval()
