@@ -101,6 +101,12 @@ def _warn_about_thresholds(trial: Trial, ids: Ids, false_alarm: float) -> None:
         )
 
 
+def screened(source: Source, clips: Sequence[Clip], options: Options) -> list[Clip]:
+    """The clips that ``fit_detector`` will give its detector, without ``paper``."""
+    members = learn(source, _in_order_of_time(clips), Ids.of(clips), options.trust)[1]
+    return [member.clip for member in members if member.role == "learnt"]
+
+
 def fit_detector(
     name: str, kind: type[Detector], source: Source, clips: Sequence[Clip], options: Options, control: Control
 ) -> tuple[list[Trial], list[Member]]:
