@@ -1,7 +1,8 @@
 """Detectors: each is fitted on normal clips, and scores a clip higher the less normal it sounds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -35,6 +36,14 @@ class Fit(NamedTuple):
     history: list[Any]  # a row of losses per epoch
 
 
+def one_by_one(options: Options, control: Control) -> Iterator[tuple[Options, str]]:
+    """For trials that are not fitted together: each one's options, and a suffix for its files. A stop ends them."""
+    for trial in range(options.trials):
+        if trial and control.should_stop():
+            return
+        yield replace(options, seed=options.seed + trial, trials=1), f"-trial{trial + 1}" * bool(trial)
+
+
 class Explanation(NamedTuple):
     """Each is (frames, bins), where a vector is one frame. Powers and magnitudes are in dB."""
 
@@ -48,12 +57,13 @@ class Detector(ABC):
 
     options: ClassVar[frozenset[str]] = COMMON | {"trials", "false_alarm", "trust"}  # any other is a usage error
     takes_vectors: ClassVar[bool] = True
+    joint: ClassVar[bool] = False  # in a comparison, it learns from all the stores at once
     recipe: Recipe
 
     @classmethod
     @abstractmethod
     def fit(cls, job: Job) -> list[Fit]:
-        """One fit per trial."""
+        """One fit per trial; or only one, if the detector is deterministic."""
 
     @abstractmethod
     def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
@@ -65,6 +75,13 @@ class Detector(ABC):
     @classmethod
     @abstractmethod
     def load(cls, weights: Weights, recipe: Recipe, options: Options) -> Self: ...
+
+    @classmethod
+    def fit_jointly(
+        cls, training: Sequence[tuple[Source, Sequence[Clip]]], options: Options, control: Control, part: str
+    ) -> type[Self]:
+        """Learn what several stores' training clips share, and return the class whose ``fit`` builds on that."""
+        return cls
 
     @classmethod
     def choose_feature(cls, store: Store, *, paper: bool) -> tuple[str, str]:

@@ -21,7 +21,7 @@ from train.clips.levels import Values, decibel_factors, in_decibels
 from train.clips.source import Example
 from train.detectors import HIGHEST, Detector, Explanation, Fit, Job
 from train.files import Weights
-from train.networks import Network, load_weights, weights_of
+from train.networks import Framing, Network, load_weights, weights_of
 from train.networks.autoencoder import Autoencoder, Interpolator
 from train.networks.conv_unet import ConvUnet
 from train.networks.lstm import LstmAutoencoder
@@ -48,6 +48,7 @@ class NeuralDetector(Detector):
 
     options = Detector.options | {"paper", "epochs"}
     network: ClassVar[type[Network]]
+    reconstruction: ClassVar[type[Reconstruction]] = Reconstruction
     default: ClassVar[TrainingRecipe] = TrainingRecipe(standardise=True)
     paper: ClassVar[TrainingRecipe] = TrainingRecipe(row_multiple=16)
 
@@ -56,8 +57,14 @@ class NeuralDetector(Detector):
     ):
         self.recipe, self.training, self._device = recipe, training, device
         self.model = seeded_model(
-            lambda: Reconstruction(self.network, training, ids, bins, vector=recipe.vector), seed, device
+            lambda: self.reconstruction(*self._new_network(bins), training, ids, bins, vector=recipe.vector),
+            seed,
+            device,
         ).eval()
+
+    def _new_network(self, bins: int) -> tuple[Network, Framing]:
+        framing = self.network.framing._replace(**{"context": 1} if self.recipe.vector else {})
+        return self.network(framing.context, bins), framing
 
     @classmethod
     def choose_feature(cls, store: Store, *, paper: bool) -> tuple[str, str]:
@@ -66,7 +73,7 @@ class NeuralDetector(Detector):
 
     def schedule(self, options: Options, rows: int, networks: int) -> Schedule:
         """The default number of steps is shared by the ``networks`` that a run fits one after another."""
-        stride = self.network.framing.stride  # a batch covers as many frames, whatever the length of a row
+        stride = self.model.framing.stride  # a batch covers as many frames, whatever the length of a row
         if self.training.annealed:
             epochs = max(math.ceil(_ANNEALED_STEPS / networks / math.ceil(rows / 256)), _FEWEST_ANNEALED_EPOCHS)
             return Schedule(options.epochs or epochs, 256, 3e-3, halve_after=None, patience=None, annealed=True)
@@ -101,22 +108,22 @@ class NeuralDetector(Detector):
             schedule = first.schedule(options, len(training), networks)
             histories = fit(objectives, training, validation, schedule, seed=options.seed, control=control, part=part)
             for trial in trials:
-                trial._learn_usual_errors(source.read(sample), states.indices(sample))
+                trial._learn_errors(job._replace(clips=fitted), sample)
             return list(zip(trials, histories, strict=True))
 
     @classmethod
-    def fit(cls, job: Job) -> list[Fit]:
+    def fit(cls, job: Job, part: str = "") -> list[Fit]:
         """Where too few clips validate to set the thresholds, further networks each leave out a fold, and score it."""
         _, clips, states, options, control = job
         validation = hold_out(clips, states, options.seed)[1]
         folds = [] if options.paper else folds_to_hold_out(clips, states, validation, options.false_alarm)
-        trials, crossed, parts = cls._train(job, 1 + len(folds)), list[Clip](), []
+        trials, crossed, parts = cls._train(job, 1 + len(folds), part), list[Clip](), []
         for number, (kept, held_out) in enumerate(folds, 1):
             if control.should_stop():
                 break
             log.info("Fitting network %d of %d more, to set the thresholds.", number, len(folds))
             smaller = job._replace(clips=kept, options=replace(options, trials=1))
-            ((other, _),) = cls._train(smaller, 1 + len(folds), f"-fold{number}")
+            ((other, _),) = cls._train(smaller, 1 + len(folds), f"{part}-fold{number}")
             if not control.stopped:
                 crossed += held_out
                 parts.append(other._parts(job, held_out))
@@ -153,8 +160,9 @@ class NeuralDetector(Detector):
         return results
 
     @torch.no_grad()
-    def _learn_usual_errors(self, values: Iterable[Values], ids: Sequence[int]) -> None:
-        model = self.model
+    def _learn_errors(self, job: Job, sample: Sequence[Clip]) -> None:
+        """What the trained network's errors are usually like. ``sample`` is spread over the job's clips."""
+        model, values, ids = self.model, job.source.read(sample), job.states.indices(sample)
         profiles = self._in_batches(
             lambda *batch: model.profile(model.residual(*batch)), values, ids, len(model.spread)
         )

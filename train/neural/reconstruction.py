@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from train.clips.levels import band_pooling
-from train.networks import Network
+from train.networks import Framing, Network
 from train.neural.scaling import Scaling
 
 
@@ -53,10 +53,11 @@ class Reconstruction(nn.Module):
     typical_spread: Tensor
     pooling: Tensor  # from bins to coarse bands
 
-    def __init__(self, kind: type[Network], recipe: TrainingRecipe, ids: int, bins: int, *, vector: bool):
+    def __init__(
+        self, network: Network, framing: Framing, recipe: TrainingRecipe, ids: int, bins: int, *, vector: bool
+    ):
         super().__init__()
-        self.framing = kind.framing._replace(multiple=recipe.row_multiple, **{"context": 1} if vector else {})
-        self.network = kind(self.framing.context, bins)
+        self.network, self.framing = network, framing._replace(multiple=recipe.row_multiple)
         self.scaling = Scaling(ids, bins, decibels=recipe.decibels, whitening=recipe.whitening)
         self._kind = "error" if vector else recipe.frame_score
         self.register_buffer("pooling", torch.tensor(band_pooling(bins)), persistent=False)
