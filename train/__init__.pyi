@@ -2,11 +2,12 @@ from .detectors.regions import Region as Region
 from .errors import TrainError as TrainError
 from .experiment.classification import ClassifierResult as ClassifierResult
 from .experiment.classification import run_classifier as run_classifier
-from .experiment.comparing import Comparison as Comparison
 from .experiment.comparing import compare as compare
 from .experiment.demo import demo as demo
 from .experiment.detection import evaluate as evaluate
 from .experiment.detection import run as run
+from .experiment.outside_scores import evaluate_scores as evaluate_scores
+from .experiment.tables import Comparison as Comparison
 from .exporting import export as export
 from .monitor.classifying import Classified as Classified
 from .monitor.classifying import Classifier as Classifier

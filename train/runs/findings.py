@@ -13,6 +13,7 @@ from train.wording import counted, duration, series, share
 
 AUC = "AUC is how often a faulty clip scores higher than a healthy one, in percent: 100 is perfect, 50 is guessing."
 PAUC = "pAUC is the same against only the tenth of healthy clips that score highest, scaled so that 50 is guessing."
+OFFICIAL = "The DCASE score is the harmonic mean of the figures before it, each a harmonic mean over all sections."
 GRADES = (
     "Good is at least 90% of faults caught, with at most twice the false alarms that were aimed at. "
     "Poor is under half caught, or false alarms on over a quarter of healthy clips. Fair is in between."
@@ -58,6 +59,8 @@ def counts(results: Sequence[IdResult]) -> str:
     caught, faults, alarms, healthy = (
         sum(getattr(r, name) for r in results) for name in ("detected", "anomalies", "false_alarms", "normals")
     )
+    if not all(r.judged for r in results):
+        return f"Scored {counted(faults, 'faulty clip')} and {counted(healthy, 'healthy clip')}."
     parts = [f"caught {caught:,} of {counted(faults, 'faulty clip')} ({share(caught / faults)})"] if faults else []
     if healthy:
         raised = f"raised {counted(alarms, 'false alarm')}"
@@ -68,9 +71,9 @@ def counts(results: Sequence[IdResult]) -> str:
 def _finding(r: IdResult) -> Finding:
     said = [counts([r])]
     grade: Grade | None = None
-    if r.threshold is None:
+    if r.threshold is None and r.judged:
         said.append("No training clip was of this ID, so every clip counts as an alarm.")
-    elif r.normals and r.anomalies:
+    elif r.normals and r.anomalies and r.judged:
         caught, alarms, aim = r.detected / r.anomalies, r.false_alarms / r.normals, r.false_alarm or Options.false_alarm
         flaws = [f"it misses {'most' if caught < 0.5 else 'some'} faults"] * (caught < 0.9)
         flaws += [f"the aim was {share(aim)} false alarms"] * (alarms > 2 * aim)
@@ -121,6 +124,8 @@ def lead(metrics: Metrics, results: Sequence[IdResult]) -> list[str]:
     """The sentences that a run's summary starts with, the most important first."""
     tested = [overall(results).text] if any(r.normals or r.anomalies or r.off for r in results) else []
     training = learnt(list(metrics["baseline"].values())) if "baseline" in metrics else []
+    if not all(r.judged for r in results):
+        training = ["There are no thresholds or alarms. For those, add scores of held-out training clips."]
     if "auc" in metrics:
         return tested + training
     rates = sorted({r.false_alarm for r in results if r.false_alarm})

@@ -1,14 +1,23 @@
 """AUC and pAUC as scikit-learn defines them, for many resamples at once and without its second of start-up."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from featstore import Clip
 
 MAX_FPR = 0.1
 RESAMPLES = 1000
 _CELLS = 1 << 20  # resamples times clips in memory at once
 Floats = NDArray[np.float64]
+
+
+class Decision(NamedTuple):
+    clip: Clip
+    score: float
+    alarm: bool
+    off: bool = False  # the machine stood still
 
 
 def _curves(anomalous: NDArray[np.bool_], scores: Floats, counts: NDArray[Any]) -> Floats:

@@ -1,8 +1,9 @@
 """An evaluation's files, in DCASE's formats, and the results that the Python calls return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from statistics import fmean, stdev
 from typing import Any, Self
 
 from featstore import Clip
@@ -11,9 +12,10 @@ from train.baseline.baseline import Baseline
 from train.baseline.learning import REASONS, Member
 from train.clips.ids import Ids
 from train.files import read_json, reporting_damage, write_csv
-from train.runs import findings
-from train.runs.evaluation import Decision, IdResult, Metrics, mean_over_trials
+from train.runs import dcase, findings
+from train.runs.evaluation import Evaluation, IdResult, Metrics, mean_over_trials
 from train.runs.folder import BASELINE, METRICS
+from train.wording import series
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class RunResult(Result):
         lines += ["", console.table([[self.machine, "normal", "anomaly", "AUC", "pAUC"], *rows, mean])]
         if "official" in metrics:
             lines.append(f"DCASE score over both domains: {percent(metrics['official'], metrics.get('official_std'))}")
+            if official := official_score([self]):
+                parts = [f"{title} {percent(official[key])}" for key, title in dcase.TITLES.items() if key in official]
+                lines.append(f"It is the harmonic mean of {series(parts)}.")
         if "trials" in metrics:
             lines.append(
                 f"Means of {len(metrics['trials'])} trials, ± their standard deviation. Counts are the first's."
@@ -65,12 +70,20 @@ class RunResult(Result):
         return "\n".join([*lines, findings.AUC, findings.PAUC])
 
 
+def official_score(results: Sequence[RunResult]) -> dict[str, float]:
+    """``dcase.official`` over the results' machines, as a mean over trials; for several, with ``official_std``."""
+    trials = zip(*(result.metrics.get("trials", [result.metrics]) for result in results), strict=False)
+    scores = [dcase.official([own.get("official_figures", {}) for own in machines]) for machines in trials]
+    means = {name: fmean(score[name] for score in scores) for name in scores[0]}
+    return means | ({"official_std": stdev(score["official"] for score in scores)} if means and scores[1:] else {})
+
+
 def percent(fraction: float | None, spread: float | None = None) -> str:
     return "-" if fraction is None else f"{100 * fraction:.2f}" + ("" if spread is None else f" ±{100 * spread:.2f}")
 
 
 def clip_name(clip: Clip, layout: str = "") -> str:
-    name = clip.path.rpartition("/")[2] if layout == "dcase" else clip.path
+    name = clip.path.rpartition("/")[2] if layout == dcase.LAYOUT else clip.path
     return name if clip.window is None else f"{name}@{clip.start:g}s"
 
 
@@ -81,11 +94,15 @@ def result_rows(metrics: Metrics) -> list[list[Any]]:
     return [[metrics["machine"]], ["id", "AUC", "pAUC"], *rows, []]
 
 
-def write(folder: Path, layout: str, metrics: Metrics, decisions: Mapping[str, Sequence[Decision]]) -> None:
-    for id_, decided in decisions.items():
+def write(folder: Path, layout: str, metrics: Metrics, evaluation: Evaluation) -> None:
+    machine, judged = metrics["machine"], all(result.judged for result in evaluation.ids)
+    if evaluation.rules:
+        dcase.write_submission(folder, evaluation.rules, machine, evaluation.decisions, alarms=judged)
+    for id_, decided in evaluation.decisions.items():
+        name = f"{machine}_{id_}.csv"
         if decided:
-            name = f"{metrics['machine']}_{id_}.csv"
             write_csv(folder / f"anomaly_score_{name}", [(clip_name(d.clip, layout), d.score) for d in decided])
+        if decided and judged:
             write_csv(folder / f"decision_result_{name}", [(clip_name(d.clip, layout), int(d.alarm)) for d in decided])
     write_csv(folder / "result.csv", result_rows(metrics))
 
