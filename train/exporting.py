@@ -23,6 +23,6 @@ def export(run: Location, out: Location | None = None) -> Path:
     name = read_settings(run)["model"]
     model = Classifier(run, device="cpu") if name in CLASSIFIERS else TrainedDetector.load(run, "cpu")
     if (data := model.to_onnx()) is None:
-        raise UsageError(f"{name} is not a network, so it has no ONNX form. Use train score or train serve.")
+        raise UsageError(f"{name} has no ONNX form. Use train score or train serve.")
     write_atomically(path, data)
     return path

@@ -164,10 +164,12 @@ class Monitor:
         return self.judge(self.extractor.stream(stream), id, at_once=1)
 
 
-def load(run: Location, *, persist: int | None = None, device: str = "auto") -> Monitor:
+def load(run: Location, *, model: Any = None, persist: int | None = None, device: str = "auto") -> Monitor:
     """Load a detector's run folder. ``persist`` is the number of alarms that make an event.
+
+    A run of your own model needs that ``model`` again, since it holds no code.
 
     Raises:
         FeatstoreError: The folder holds no finished detector.
     """
-    return Monitor(TrainedDetector.load(run, device), persist)
+    return Monitor(TrainedDetector.load(run, device, model), persist)

@@ -25,7 +25,15 @@ PLAN, SETTINGS, WEIGHTS = "plan.json", "settings.json", "weights.safetensors"
 METRICS, REPORT, ONNX = "metrics.json", "report.html", "model.onnx"
 BASELINE = "baseline.csv"
 _LOCK = ".lock"
-_TABLES = (BASELINE, "result.csv", "predictions.csv", "comparison.*", "anomaly_score_*", "decision_result_*")
+_TABLES = (
+    BASELINE,
+    "result.csv",
+    "predictions.csv",
+    "comparison.*",
+    "anomaly_score_*",
+    "decision_result_*",
+    "submission/*",
+)
 _OURS = (PLAN, SETTINGS, METRICS, REPORT, WEIGHTS, CHECKPOINT.format("*"), LOSSES.format("*"), *_TABLES)
 
 
@@ -125,7 +133,7 @@ def read_settings(run: Location) -> dict[str, Any]:
     with reporting_damage(folder / SETTINGS):
         if settings["format"] not in (1, FORMAT_VERSION):
             raise TrainError(f"{folder} has format {settings['format']}, which this version cannot read. Upgrade it.")
-        if "runs" not in settings and settings["model"] not in DETECTORS | CLASSIFIERS:
+        if "runs" not in settings and "own" not in settings and settings["model"] not in DETECTORS | CLASSIFIERS:
             raise TrainError(f"{folder} holds the model {settings['model']}, which this version lacks. Upgrade it.")
     if "runs" in settings:
         runs = ", ".join(str(folder / name) for name in settings["runs"])

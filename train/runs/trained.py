@@ -21,7 +21,7 @@ from train.clips.source import Source
 from train.detectors import Detector, Explanation, regions
 from train.errors import TrainError
 from train.files import Location, Weights
-from train.models import CLASSIFIERS, detector_class
+from train.models import CLASSIFIERS, choose, saved_detector_class
 from train.options import Options
 from train.runs.folder import loading
 
@@ -143,7 +143,9 @@ class TrainedDetector:
         }
 
     @classmethod
-    def load(cls, run: Location, device: str) -> Self:
+    def load(cls, run: Location, device: str, model: Any = None) -> Self:
+        """``model`` is the user's own, if the run is of one."""
+        model = None if model is None else choose(model)
         with loading(run, device) as (settings, weights):
             if settings["model"] in CLASSIFIERS:
                 raise TrainError(f"{run} holds a classifier, not a detector. Use train classify.")
@@ -156,7 +158,7 @@ class TrainedDetector:
                 baseline=Baseline.load(weights, recipe, len(ids), settings["bins"]),
                 name=settings["model"],
                 options=options,
-                detector=detector_class(settings["model"]).load(weights, recipe, options),
+                detector=saved_detector_class(settings, model).load(weights, recipe, options),
                 audio=Settings(**settings["audio"]),
                 lengths=Lengths(**settings["lengths"]),
                 ids=ids,
