@@ -53,7 +53,8 @@ def scores(decisions: Sequence[Decision], held_out: Sequence[float], threshold: 
     alarms, caught = roc_curve([False] * len(healthy) + [True] * len(faulty), healthy + faulty)
     roc.line(alarms, caught, "normal")
     rates = ([np.mean([d.alarm for d in decisions if d.clip.label == label])] for label in ("normal", "anomaly"))
-    roc.dots(next(rates), next(rates), "ink", "this run's alarms")
+    if threshold is not None:
+        roc.dots(next(rates), next(rates), "ink", "this run's alarms")
     return [bars, roc]
 
 

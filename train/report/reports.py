@@ -12,6 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from train import wording
 from train.baseline.learning import REASONS, Member
+from train.baseline.thresholds import Scored
+from train.clips.ids import Ids
 from train.clips.levels import in_decibels
 from train.clips.source import Source
 from train.monitor.conclusions import conclude, tally
@@ -25,7 +27,7 @@ from train.runs import findings
 from train.runs.evaluation import Decision, Evaluation, IdResult, Metrics
 from train.runs.fitting import Trial
 from train.runs.folder import REPORT
-from train.runs.results import RunResult, clip_name, percent
+from train.runs.results import RunResult, clip_name, official_score, percent
 from train.runs.trained import TrainedDetector
 
 _MOST_CHARTS = 24
@@ -42,6 +44,32 @@ def _render(path: Path, template: str, **values: Any) -> None:
     path.write_text(PAGES.get_template(template).render(values), "utf-8", "backslashreplace")
 
 
+def _figures(
+    metrics: Metrics, evaluation: Evaluation, ids: Ids, held_out: Sequence[Scored], false_alarm: float
+) -> dict[str, Any]:
+    """What a run's page shows of the scores, whatever gave them."""
+    results, by_id = evaluation.ids, defaultdict(list)
+    for clip, score in held_out:
+        by_id[ids.names[ids.find(clip.id, clip.snr)]].append(score)
+    tested = {r.name: [d for d in evaluation.decisions[r.name] if not d.off] for r in results}
+    worst = sorted(results, key=lambda r: r.auc or 0)[:_MOST_CHARTS] if results[_MOST_CHARTS:] else results
+    return {
+        "metrics": metrics,
+        "results": results,
+        "false_alarm": false_alarm,
+        "domains": sorted({domain for result in results for domain in result.domain_auc}),
+        "scores": {r.name: charts.scores(tested[r.name], by_id[r.name], r.threshold) for r in worst},
+    }
+
+
+def write_scores_report(
+    folder: Path, metrics: Metrics, evaluation: Evaluation, ids: Ids, held_out: Sequence[Scored], false_alarm: float
+) -> None:
+    """A run's page, without the parts that need a detector."""
+    absent = dict.fromkeys(("model", "states", "left_out", "examples", "losses"))
+    _render(folder / REPORT, "run.html", **absent, **_figures(metrics, evaluation, ids, held_out, false_alarm))
+
+
 def write_run_report(
     folder: Path,
     model: TrainedDetector,
@@ -51,43 +79,46 @@ def write_run_report(
     fits: Sequence[Trial],
     members: Sequence[Member],
 ) -> None:
-    held_out, results = defaultdict(list), evaluation.ids
-    for clip, score in fits[0].held_out if fits else ():
-        name = model.ids.names[model.ids.find(clip.id, clip.snr)]
-        held_out[name].append(Decision(clip, score, score > model.thresholds[name].score))
-    tested = {r.name: [d for d in evaluation.decisions[r.name] if not d.off] for r in results}
-    worst = sorted(results, key=lambda r: r.auc or 0)[:_MOST_CHARTS] if results[_MOST_CHARTS:] else results
+    held_out = fits[0].held_out if fits else []
     by_id = findings.members_by_id(model.ids, members)
     eventful = sorted(by_id, key=lambda name: -len({(m.role, m.state) for m in by_id[name]}))[:_MOST_CHARTS]
-    pictured = [d for own in tested.values() for d in own] or [d for own in held_out.values() for d in own]
+    limits = [model.thresholds[model.ids.names[id_]].score for id_ in model.ids.indices([s.clip for s in held_out])]
+    pictured = [d for own in evaluation.decisions.values() for d in own if not d.off]
+    pictured = pictured or [
+        Decision(s.clip, s.score, s.score > limit) for s, limit in zip(held_out, limits, strict=True)
+    ]
     _render(
         folder / REPORT,
         "run.html",
         model=model,
         monitor=Monitor(model),
-        metrics=metrics,
-        results=results,
-        domains=sorted({domain for result in results for domain in result.domain_auc}),
+        **_figures(metrics, evaluation, model.ids, held_out, model.options.false_alarm),
         states={name: charts.states(by_id[name], model.baseline) for name in sorted(eventful)},
         left_out=sorted((m for m in members if m.role != "learnt"), key=lambda m: -m.misfit),
         misfits=examples.left_out(model, source, members),
-        scores={r.name: charts.scores(tested[r.name], [d.score for d in held_out[r.name]], r.threshold) for r in worst},
         losses=charts.losses([fit.history for fit in fits]) if fits and fits[0].history else None,
         examples=examples.highest(model, source, pictured),
     )
 
 
 def write_comparison(
-    folder: Path, runs: Mapping[str, Sequence[RunResult]], table: list[list[str]], notes: list[str], trials: int
+    folder: Path,
+    runs: Mapping[str, Sequence[RunResult]],
+    table: list[list[str]],
+    domains: list[list[str]],
+    notes: list[str],
 ) -> None:
     """``runs`` holds each method's results. Methods are ranked only if they were measured on the same machines."""
     aucs = {method: {r.machine: r.auc for r in results if r.auc is not None} for method, results in runs.items()}
     machines = {machine for own in aucs.values() for machine in own}
     means = {method: fmean(own.values()) for method, own in aucs.items() if own and len(own) == len(machines)}
+    official = {m: official_score([r for r in runs[m] if r.auc is not None]).get("official") for m in means}
+    by_official = None not in official.values()
     _render(
         folder / REPORT,
         "comparison.html",
-        ranking=sorted(means.items(), key=lambda item: -item[1]),
+        ranking=sorted((official if by_official else means).items(), key=lambda item: -(item[1] or 0)),
+        by_official=by_official,
         overall={
             method: findings.overall([replace(id_, name=f"{r.machine} {id_.name}") for r in own for id_ in r.ids])
             for method, own in runs.items()
@@ -95,7 +126,7 @@ def write_comparison(
         runs=[(result, method) for method, results in runs.items() for result in results],
         table=table,
         notes=notes,
-        trials=trials,
+        domains=domains,
     )
 
 
