@@ -20,7 +20,8 @@ app = console.command_line("Train anomaly detectors on the stores that featstore
 Run = Annotated[Path, Argument(help="A folder that train run wrote.")]
 Out = Annotated[Path | None, Option(help="The folder for the results. Default: a new one under ./runs.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
-_MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}; several with commas. Default: {DEFAULT_DETECTOR}."
+_MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}, or your own as package.module:name; several with commas."
+_MODELS += f" Default: {DEFAULT_DETECTOR}."
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
@@ -74,14 +75,28 @@ def run(
 
 @app.command("eval")
 def evaluate(
-    run: Run,
-    store: Annotated[str | None, Option(help="A store's path or URL. Default: the run's own.")] = None,
+    run: Annotated[Path | None, Argument(help="A folder that train run wrote.")] = None,
+    store: Annotated[
+        list[str] | None, Option(help="A store's path or URL. Default: the run's own. With --scores, may be repeated.")
+    ] = None,
+    model: Annotated[str | None, Option(help="For a run of your own model: its package.module:name.")] = None,
+    scores: Annotated[
+        list[Path] | None,
+        Option(exists=True, help="In place of a run: a CSV of name,score, or a folder of DCASE's. May be repeated."),
+    ] = None,
+    false_alarm: Annotated[float | None, Option(help="With --scores: as in train run. Default: 0.05.")] = None,
     as_json: Json = False,
     device: Device = "auto",
     out: Out = None,
 ) -> None:
-    """Evaluate a saved detector on a store's test clips."""
-    result = train.evaluate(run, store, out, device=device)
+    """Evaluate a saved detector, or any program's scores, on a store's test clips."""
+    if scores and store and not (run or model):
+        aim = Options.false_alarm if false_alarm is None else false_alarm
+        result = train.evaluate_scores(scores, store, out, false_alarm=aim)
+    elif run and not scores and false_alarm is None and len(store or ()) < 2:
+        result = train.evaluate(run, store[0] if store else None, out, model=model, device=device)
+    else:
+        raise UsageError("Use train eval RUN [--store STORE] [--model NAME], or train eval --scores CSV --store STORE.")
     if as_json:
         print(json.dumps({**result.metrics, "folder": str(result.folder)}))
     else:
