@@ -24,7 +24,7 @@ from train.models import detector_class
 
 log = logging.getLogger("featstore.bench")
 _SAME_MODE = 0.15  # with more false alarms than this, the machine has changed its mode
-PARTS = ("detectors", "baseline", "plant", "signature", "fc-unet", "comparison", "classifier")
+PARTS = ("detectors", "baseline", "plant", "signature", "fc-unet", "comparison", "dcase", "classifier")
 AUDIO, HARDEST = "audio", "mean, -6dB"
 _GEAR_GROUPS = r"_(\d+)_\d+\."
 Sets = Mapping[str, Sequence[Task]]
@@ -137,6 +137,18 @@ def _unet_ablation() -> dict[str, Scorer]:
     }
 
 
+def _dcase_methods(sets: Sets, seeds: int) -> str:
+    """``arcface`` learns from all machines of a set at once, but never from both halves of a swap."""
+    groups = []
+    for tasks in sets.values():
+        turns = len(tasks) // len({task.store.machine for task in tasks})
+        groups += [tasks[turn::turns] for turn in range(turns)]
+    arcface = protocols.fitted_jointly(detector_class("arcface"), groups)
+    return _table(
+        "DCASE's methods", {"`ae-mahalanobis`": _default("ae-mahalanobis"), "`arcface`": arcface}, sets, seeds
+    )
+
+
 def _classifier(data: Path, work: Path, seeds: int) -> str:
     mimii = [store.path for store in featstore.build(data / "mimii", work / "pcen", features="pcen-image,pcen").stores]
     gear = [featstore.build(data / "gear", work / "pcen", group=_GEAR_GROUPS, features="pcen-image").stores[0].path]
@@ -199,5 +211,7 @@ def sections(data: Path, work: Path, parts: Sequence[str], seeds: int) -> Iterat
     if "comparison" in parts:
         others = {f"`{model}`": _default(model) for model in ("idnn", "lstm", "wavenet", "conv-unet")}
         yield _table("Comparison systems", others, {AUDIO: sets[AUDIO]}, seeds)
+    if "dcase" in parts:
+        yield _dcase_methods(sets | {"ToyCar": protocols.toycar(data, work)}, seeds)
     if "classifier" in parts:
         yield _classifier(data, work, 3 * seeds)

@@ -1,6 +1,7 @@
 """The real data sets as tasks: clips to train on and clips to test. And a detector's figures on them."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import groupby, product
 from pathlib import Path
 from statistics import fmean
@@ -16,7 +17,7 @@ from train.control import Control
 from train.detectors import Detector
 from train.options import Options
 from train.runs.evaluation import evaluate
-from train.runs.fitting import Trial, fit_detector
+from train.runs.fitting import Trial, fit_detector, screened
 
 MEANS = "mimii-mean-logmel.npz"
 SNRS = ("-6dB", "0dB", "6dB")
@@ -147,6 +148,19 @@ def fitted(kind: type[Detector], **options: Any) -> Scorer:
         return Outcome(trial, list(trial.model.assess_clips(source, task.test)))
 
     return scorer
+
+
+def fitted_jointly(kind: type[Detector], groups: Sequence[Sequence[Task]], **options: Any) -> Scorer:
+    """As ``fitted``, after learning from all the training clips in the task's group, as a comparison does."""
+
+    @cache
+    def learnt(number: int, seed: int) -> Scorer:
+        sources = [Source(task.store, kind.choose_feature(task.store, paper=False)[0]) for task in groups[number]]
+        chosen, pairs = Options(seed=seed, **options), zip(sources, groups[number], strict=True)
+        training = [(source, screened(source, task.training, chosen)) for source, task in pairs]
+        return fitted(kind.fit_jointly(training, chosen, Control(), ""), **options)
+
+    return lambda task, seed: learnt(next(n for n, own in enumerate(groups) if task in own), seed)(task, seed)
 
 
 class Figures(NamedTuple):
