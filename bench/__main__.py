@@ -86,7 +86,7 @@ def accuracy(
     ],
     part: Annotated[
         list[str] | None,
-        Option(help="Only these: detectors, baseline, plant, signature, fc-unet, comparison, classifier."),
+        Option(help="Only these: detectors, baseline, plant, signature, fc-unet, comparison, dcase, classifier."),
     ] = None,
     seeds: Annotated[int, Option(min=1)] = 1,
 ) -> None:
@@ -95,6 +95,18 @@ def accuracy(
 
     with _scratch() as work:
         _publish("accuracy", data, accuracy.sections(data, work, part or accuracy.PARTS, seeds))
+
+
+@app.command()
+def dcase(
+    data: Annotated[Path, Option(exists=True, help="The DCASE 2020 development set, zipped or not.")],
+    trials: Annotated[int, Option(min=1)] = 10,
+    epochs: Annotated[int | None, Option(min=1, help="For a quick look. Default: each model's own.")] = None,
+) -> None:
+    """Every detector on DCASE 2020, beside the published figures. Repeat it to go on after a stop."""
+    from bench import dcase
+
+    _publish("dcase", data, dcase.sections(data, RESULTS / "dcase", trials, epochs))
 
 
 @app.command()
