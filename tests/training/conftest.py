@@ -11,7 +11,7 @@ from train.models import DETECTORS
 from train.report import reports
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
-NETWORKS = [name for name in DETECTORS if name != "signature"]
+NETWORKS = [name for name in DETECTORS if name not in ("signature", "arcface")]  # those that reconstruct
 
 
 def by_id(clips):

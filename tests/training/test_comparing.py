@@ -7,8 +7,10 @@ from pathlib import Path
 import pytest
 
 import train
-from tests.support import build, write
+from bench import dcase
+from tests.support import write
 from tests.training.conftest import rows, vectors
+from train.models import DETECTORS
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -27,7 +29,8 @@ def test_the_table_holds_each_runs_figures_and_resumes(shell):
     assert re.search(rf"\nae +{100 * alone[0].auc:.2f} ±{100 * alone[0].metrics['auc_std']:.2f} / ", ran.out)
     assert rows("all/result.csv") == rows(alone[0].folder / "result.csv") + rows(alone[1].folder / "result.csv")
     assert Path("all/comparison.png").read_bytes().startswith(b"\x89PNG")
-    assert "published" not in ran.out
+    assert ("published" in ran.out, "±" in re.search(r"\nsignature .*", ran.out)[0]) == (False, False)
+    assert "signature is deterministic" in ran.err
     assert "all/fan-ae-own" in shell("train score all fan.zarr").err
     assert (shell(line).code, shell(line, "--resume").out) == (1, ran.out)
 
@@ -39,14 +42,15 @@ def test_runs_that_were_cut_short_are_marked():
     assert "cut short" in (result.folder / "report.html").read_text()
 
 
-def test_dcase_2020s_machines_get_the_published_figures_and_a_part_of_the_set_a_warning():
+def test_one_command_sets_dcase_2020s_machines_beside_the_published_figures_and_warns_of_a_part(monkeypatch):
     machines = ["ToyCar", "ToyConveyor", "fan", "pump", "slider", "valve"]
     for machine in machines:
         for name in ("train/normal_id_02_1", "train/normal_id_02_2", "train/normal_id_02_3"):
             write(f"dev/{machine}/{name}.wav")
         for name in ("normal", "anomaly"):
             write(f"dev/{machine}/test/{name}_id_02_1.wav")
-    build("dev")
-    result = train.compare([f"{machine}.zarr" for machine in machines], models=["signature"])
-    assert [row[-1] for row in result.table[2:]] == ["73.51 / 59.66", "83.38 / 64.51"]
-    assert "cannot be compared" in result.notes[0]
+    assert all(model in DETECTORS for models, _ in dcase.COMPARISONS.values() for model in models)
+    monkeypatch.setattr(dcase, "COMPARISONS", {"default": (("signature", "arcface"), False)})
+    (text,), (again,) = (dcase.sections(Path("dev"), Path("out"), 1, 1) for _ in range(2))
+    assert re.search(r"\| arcface( \| [\d.]+ / [\d.]+){7} \|\n.*autoencoder.* 73.51 / 59.66 \|\n.* 83.38 / 64.51", text)
+    assert ("cannot be compared" in text, again, len(list(Path("out/default/submission").iterdir()))) == (True, text, 6)

@@ -51,7 +51,7 @@ def test_a_domains_auc_sets_its_normal_clips_against_all_anomalies():
         (Clip("a", str(s), label, "test", str(s), domain=domain), s, "anomalous" if s > 3.5 else "normal")
         for label, domain, s in cases
     ]
-    (result,), _, means = evaluate(Ids([("a", None)]), {"a": Threshold(3.5, 0.05)}, test, intervals=False)
+    (result,), _, means, _ = evaluate(Ids([("a", None)]), {"a": Threshold(3.5, 0.05)}, test, intervals=False)
     assert (result.domain_auc, result.precision, result.recall) == ({"source": 1, "target": 0.25}, 1 / 3, 0.5)
     assert means["official"] == pytest.approx(3 / (1 + 4 + 1 / result.pauc))
 

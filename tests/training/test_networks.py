@@ -13,11 +13,13 @@ from train.clips.source import Example, Source
 from train.models import CLASSIFIERS, detector_class
 from train.networks import Framing
 from train.networks.autoencoder import Autoencoder, Interpolator
+from train.networks.embedder import Embedder
 from train.networks.fc_unet import FcUnet
 from train.networks.pcen_cnn import PcenCnn
 from train.networks.wavenet import WaveNet
 from train.neural import onednn
 from train.neural.devices import seeded_model
+from train.neural.margin import MarginObjective
 from train.neural.reconstruction import Objective
 from train.neural.stream import Stream
 from train.neural.trials import Trials
@@ -95,7 +97,8 @@ def test_trials_together_equal_torchs_adam_on_each_alone(count, device):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 def test_linear_layers_through_onednn_give_the_same_gradients():
-    model, rows = Objective(FcUnet(2, 5), 0), torch.randn(200, 2, 5, generator=torch.Generator().manual_seed(0))
+    model = seeded_model(lambda: Objective(FcUnet(2, 5), 0), 0, torch.device("cpu"))
+    rows = torch.randn(200, 2, 5, generator=torch.Generator().manual_seed(0))
     expected = torch.autograd.grad(model(rows, None), list(model.parameters()))
     with onednn._Mode():
         loss = model(rows, None)
@@ -103,12 +106,16 @@ def test_linear_layers_through_onednn_give_the_same_gradients():
         assert (found - wanted).norm() <= 1e-2 * wanted.norm() + 1e-6  # a ReLU may fall on the other side of zero
 
 
-@pytest.mark.parametrize("model", [*NETWORKS, *CLASSIFIERS])
+@pytest.mark.parametrize("model", [*NETWORKS, "arcface", *CLASSIFIERS])
 def test_a_step_reads_nothing_back_and_stays_on_its_device(model, monkeypatch):
     """As a CUDA graph demands. Meta tensors have no values to read, and do not mix with the CPU's."""
-    if model in CLASSIFIERS:
+    if model not in NETWORKS:
         monkeypatch.setattr("train.neural.trials.adam", lambda *_, **__: None)  # no meta kernel takes a tensor rate
-        models, frames = [classifying.Objective(PcenCnn(2), torch.ones(2), rescale=True)], 16
+        margin = MarginObjective(Embedder(16, vector=False), 2)
+        models, frames = (
+            [margin if model == "arcface" else classifying.Objective(PcenCnn(2), torch.ones(2), rescale=True)],
+            16,
+        )
     else:
         kind = detector_class(model).network
         models, frames = [Objective(kind(kind.framing.context, 16), 0.5) for _ in range(2)], kind.framing.context

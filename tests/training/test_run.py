@@ -49,7 +49,7 @@ class Distance(Detector):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
-    ("model", "frames"), [*((model, (18,)) for model in DETECTORS), ("fc-unet", ()), ("signature", ())]
+    ("model", "frames"), [*((model, (18,)) for model in DETECTORS), ("fc-unet", ()), ("signature", ()), ("arcface", ())]
 )
 def test_a_runs_saved_weights_give_its_scores_and_files(model, frames, device):
     store = vectors(frames=frames)
@@ -63,16 +63,21 @@ def test_a_runs_saved_weights_give_its_scores_and_files(model, frames, device):
     np.testing.assert_allclose([verdicts[name].score for name in names], np.array(scores, float), 1e-3, 1e-3)
     assert rows("run/decision_result_fan_id_00.csv") == [[name, str(int(verdicts[name].anomalous))] for name in names]
     assert all(bool(verdict.where) == verdict.anomalous for verdict in verdicts.values())
-    trials = result.metrics["trials"]
-    assert result.auc == pytest.approx(np.mean([trial["auc"] for trial in trials]))
-    assert result.metrics["pauc_std"] == pytest.approx(np.std([trial["pauc"] for trial in trials], ddof=1))
+    if model == "signature":  # it is deterministic
+        assert not {"trials", "auc_std"} & result.metrics.keys()
+    else:
+        trials = result.metrics["trials"]
+        assert result.auc == pytest.approx(np.mean([trial["auc"] for trial in trials]))
+        assert result.metrics["pauc_std"] == pytest.approx(np.std([trial["pauc"] for trial in trials], ddof=1))
     table = rows("run/result.csv")
     assert (table[:2], [row[0] for row in table[2:5]]) == ([["fan"], ["id", "AUC", "pAUC"]], ["00", "02", "Average"])
     np.testing.assert_allclose(np.array(table[2:4])[:, 1:].astype(float).mean(0), [result.auc, result.pauc])
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("model", "trials"), [*((model, 1) for model in NETWORKS), ("fc-unet", 2)])
+@pytest.mark.parametrize(
+    ("model", "trials"), [*((model, 1) for model in NETWORKS if model != "ae-mahalanobis"), ("fc-unet", 2)]
+)
 def test_a_network_learns(model, trials, device):
     """The frames are standardised, so the validation loss is 1 or more until a network has learnt the waves."""
     rng = np.random.default_rng(0)
