@@ -1,7 +1,6 @@
 """The table of models, and users' own. Each class declares the ``options`` it takes, and has ``choose_feature``."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Mapping
 from copy import deepcopy
@@ -11,6 +10,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from featstore import UsageError
+from featstore.internal.imports import import_named
 from train.errors import TrainError
 
 if TYPE_CHECKING:
@@ -52,17 +52,6 @@ class Model(NamedTuple):
     stopped: str | None = None  # why what it has learnt from several stores was cut short
 
 
-def _imported(name: str) -> Any:
-    """Modules in the working directory are found too, as they would be by a script there."""
-    sys.path.append("")
-    try:
-        return resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"The model {name} cannot be imported: {error}. Name it as package.module:name.") from None
-    finally:
-        sys.path.pop()
-
-
 def _own(given: Any, name: str | None) -> Model:
     from train.detectors import Detector
     from train.detectors.estimators import EstimatorDetector, is_estimator
@@ -102,7 +91,7 @@ def choose(model: Any) -> Model:
         return model
     if not isinstance(model, str):
         return _own(model, None)
-    return _own(_imported(model), model.rpartition(":")[2]) if ":" in model else Model(model, detector_class(model))
+    return _own(import_named(model), model.rpartition(":")[2]) if ":" in model else Model(model, detector_class(model))
 
 
 def choose_several(models: Any) -> list[Model]:

@@ -178,12 +178,12 @@ def test_own_models_join_a_comparison():
 @pytest.mark.parametrize(
     ("model", "error", "message"),
     [
-        ("nowhere:net", UsageError, "nowhere:net cannot be imported"),
+        ("nowhere:net", UsageError, "'nowhere:net' cannot be imported"),
         ("math:pi", UsageError, "A float is no model"),
         (nn.Linear, UsageError, "without arguments"),
         (nn.Linear(12, 3), UsageError, r"must map \(rows, 12\) to one tensor of that size"),
         (nn.Identity(), UsageError, "no parameters"),
-        (LogisticRegression(), TrainError, r"LogisticRegression failed to fit \d+ clips"),
+        (LogisticRegression(), TrainError, r"LogisticRegression failed to fit \d+ clips of one"),
         (StandardScaler(), TrainError, "failed to score"),
         (type("Odd", (Nearest,), {"anomaly_score": lambda _, clips: 1}), TrainError, "not one number for each"),
         (type("Odd", (Nearest,), {"anomaly_score": lambda _, clips: [np.nan] * len(clips)}), TrainError, "NaN"),

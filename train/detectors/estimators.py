@@ -76,7 +76,7 @@ class EstimatorDetector(Detector):
 
     def _fitted(self, inputs: Any) -> Any:
         estimator = type(self).make()
-        with self._naming_failures(f"fit {len(inputs):,} clips"):
+        with self._naming_failures(f"fit {len(inputs):,} clips of one ID and operating state"):
             settings = {} if self._takes_clips else estimator.get_params()
             unset = {name: self._seed for name, value in settings.items() if "random_state" in name and value is None}
             unset |= {name: True for name in settings if name.endswith("novelty")}  # or it cannot score new clips
@@ -145,5 +145,8 @@ class EstimatorDetector(Detector):
         self._vectors = [weights[f"vectors.{state}"] for state in range(len(weights) - 1)]
         self._estimators = [self._fitted(own.copy()) for own in self._vectors]
         if not np.allclose(self._probe(), weights["probe"], 1e-3, 1e-6, equal_nan=True):
-            raise TrainError(f"Fitted again, {cls.__name__} gives other scores than in the run. Train a new run.")
+            raise TrainError(
+                f"Fitted again, {cls.__name__} gives other scores than in the run. "
+                "Train a new run, with a function that makes the estimator and seeds all that it draws from."
+            )
         return self
