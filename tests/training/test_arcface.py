@@ -77,7 +77,7 @@ def test_one_class_is_refused_and_attributes_make_classes(shell):
         write(f"dev/fan/train/section_00_source_train_normal_{number}_noAttribute.wav")
         write(f"dev/pump/train/section_00_source_train_normal_{number}_speed_{number % 2}.wav")
     build("dev")
-    ran = shell("train run --store fan.zarr --model arcface")
+    ran = shell("train run --store fan.zarr --model signature,arcface")
     assert (ran.code, "every training clip is of fan section_00" in ran.err, list(Path("runs").iterdir())) == (
         2,
         True,

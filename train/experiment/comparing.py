@@ -53,7 +53,7 @@ def _fit_jointly(folder: Path, jobs: dict[str, _Job], options: Options, deadline
         if model.kind.joint:
             groups[model, feature].append(name)
     for (model, feature), names in groups.items():
-        if len(names) > 1 and not all(finished(folder / name) for name in names):
+        if not all(finished(folder / name) for name in names):
             sources = [Source(jobs[name].store, feature) for name in names]
             training = [(source, screened(source, select(source)[0], options)) for source in sources]
             data = [provenance.digest(source.recipe, clips) for source, clips in training]
