@@ -135,7 +135,7 @@ class Signature(Detector):
         ]
         self = cls(recipe, ["mean"] if recipe.vector else names)
         held_out = self._fit(self._all_views(job.source.read(clips)), clips, job, rng)
-        return [Fit(self, held_out, [])] * job.options.trials  # deterministic, but for the sample of a large store
+        return [Fit(self, held_out, [])]  # deterministic, but for the sample of a large store
 
     def _deviations(self, views: list[Values], ids: Indices) -> tuple[Values, tuple[Values, ...]]:
         """Each view's score in standard deviations of held-out normal clips, (clips, views); and its residuals."""

@@ -221,13 +221,19 @@ class Monitor:
 
 
 def load(
-    run: Location, *, persist: int | None = None, date_order: DateOrder | None = None, device: str = "auto"
+    run: Location,
+    *,
+    model: Any = None,
+    persist: int | None = None,
+    date_order: DateOrder | None = None,
+    device: str = "auto",
 ) -> Monitor:
     """Load a detector's run folder. ``persist`` is the number of alarms that make an event.
 
     ``date_order`` says how to read a date such as 03-01-2027 in a file's name: "dmy" or "mdy".
+    A run of your own model needs that ``model`` again, since it holds no code.
 
     Raises:
         FeatstoreError: The folder holds no finished detector.
     """
-    return Monitor(load_latest(run, device), persist, date_order)
+    return Monitor(load_latest(run, device, model), persist, date_order)

@@ -21,7 +21,7 @@ from train.clips.source import Source
 from train.detectors import Detector, Explanation, regions
 from train.errors import TrainError
 from train.files import Location, Weights
-from train.models import CLASSIFIERS, detector_class
+from train.models import CLASSIFIERS, choose, saved_detector_class
 from train.options import Options
 from train.runs.folder import loading
 
@@ -196,14 +196,16 @@ class TrainedDetector:
         }
 
     @classmethod
-    def load(cls, run: Location, device: str) -> Self:
+    def load(cls, run: Location, device: str, model: Any = None) -> Self:
+        """``model`` is the user's own, if the run is of one."""
+        model = None if model is None else choose(model)
         with loading(run, device) as (settings, weights):
             if settings["model"] in CLASSIFIERS:
                 raise TrainError(f"{run} holds a classifier, not a detector. Use train classify.")
-            return cls.restored(settings, weights, device)
+            return cls.restored(settings, weights, device, model)
 
     @classmethod
-    def restored(cls, settings: dict[str, Any], weights: Weights, device: str) -> Self:
+    def restored(cls, settings: dict[str, Any], weights: Weights, device: str, model: Any = None) -> Self:
         options = Options(**settings["options"], false_alarm=settings["false_alarm"], device=device)
         recipe, ids = Recipe(**settings["recipe"]), Ids(settings["ids"])
         return cls(
@@ -214,7 +216,7 @@ class TrainedDetector:
             baseline=Baseline.load(weights, recipe, len(ids), settings["bins"]),
             name=settings["model"],
             options=options,
-            detector=detector_class(settings["model"]).load(weights, recipe, options),
+            detector=saved_detector_class(settings, model).load(weights, recipe, options),
             audio=Settings(**settings["audio"]),
             lengths=Lengths(**settings["lengths"]),
             ids=ids,

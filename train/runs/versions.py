@@ -107,9 +107,9 @@ def _changes(run: Location, number: int, identity: str) -> Iterator[Change]:
         yield Change(id_, settings, own, fitted)
 
 
-def load_latest(run: Location, device: str) -> TrainedDetector:
+def load_latest(run: Location, device: str, own_model: Any = None) -> TrainedDetector:
     """The run's detector, with every update that has not been undone."""
-    model = TrainedDetector.load(run, device)
+    model = TrainedDetector.load(run, device, own_model)
     if latest_number(run) == 1:
         return model
     history, settings, identity, fitted = versions(run), read_settings(run), _identity(run), set(model.fitted)
