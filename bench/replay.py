@@ -1,4 +1,4 @@
-"""A plant replayed from the gear clips: a recording per machine every 10 minutes, with stops, two speeds and a fault."""
+"""A plant replayed from the gear clips, a recording every 10 minutes, with stops, two speeds and a fault."""
 
 import time
 from collections import defaultdict
