@@ -13,6 +13,7 @@ import soxr
 import featstore
 import train
 from bench import plant, report
+from train.plant.machines import State
 from train.wording import local
 
 MACHINES = ("steady", "stops", "two-speeds", "failing")
@@ -31,21 +32,21 @@ def _sound(machine: str, step: int, y: plant.Audio) -> plant.Audio:
 
 
 class Replayed(NamedTuple):
-    states: dict[str, list[str]]  # by machine, after each look
+    states: dict[str, list[State]]  # by machine, after each look
     last: train.Plant
 
 
 def replay(data: Path, work: Path, steps: int, looks: int, model: str = "signature", **options: Any) -> Replayed:
-    """The healthy clips are of recordings that did not train. The fault fades in over the last two thirds."""
+    """Each machine trains on its own 45 clips, and repeats 60 of other recordings. A fault fades in after a third."""
     training, healthy, faulty = plant.gear(data)
-    for machine in MACHINES:
-        clips = [_sound(machine, step, y) for step, y in enumerate(training)]
+    for number, machine in enumerate(MACHINES):
+        clips = [_sound(machine, step, y) for step, y in enumerate(training[number :: len(MACHINES)])]
         plant.recorded(clips, work / "healthy" / machine / "normal")
     store = featstore.build(work / "healthy", work, features="logmel").stores[0].path
     run, now, states = train.run(store, work / "run", model=model).folder, time.time(), defaultdict(list)
     for part in np.array_split(np.arange(steps), looks):
         for step, (number, machine) in ((step, each) for step in part.tolist() for each in enumerate(MACHINES)):
-            y = np.roll(healthy[(step + 15 * number) % len(healthy)], 997 * step)
+            y = healthy[(step + 15 * number) % len(healthy)]
             share = max(1.5 * step / steps - 0.5, 0) ** 2 * (machine == "failing")
             y = np.sqrt(1 - share**2) * _sound(machine, step, y) + share * faulty[step % len(faulty)]
             (folder := work / "plant" / machine).mkdir(parents=True, exist_ok=True)

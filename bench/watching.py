@@ -56,7 +56,7 @@ def _fill(history: History, root: Path, now: float) -> None:
             (root / machine).mkdir(parents=True)
             for start in starts[-_FILES:]:
                 (file := root / machine / _name(start)).touch()
-                history.note_file(f"{machine}/{file.name}", stamp_of(file.stat()), start)
+                history.note_file(f"{machine}/{file.name}", stamp_of(file.stat()), None, start)
     history.set("folder", os.fsencode(root))
 
 

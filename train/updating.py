@@ -117,6 +117,8 @@ def learn(run: Location, monitor: Monitor, clips: Iterable[Identified], id_: str
     new = id_ is not None and id_ not in monitor.ids
     if new and (not id_ or id_ in dict(model.ids.keys)):
         raise UsageError(f"--id is '{id_}', but must be a new name, or one of {', '.join(monitor.ids)}.")
+    if new and afresh:
+        raise UsageError(f"There is no {id_} to replace. The run has {', '.join(monitor.ids)}.")
     action: Action = "add" if new else "replace" if afresh else "confirm"
     with tempfile.TemporaryFile() as file:
         sources: dict[str, _Spooled] = defaultdict(lambda: _Spooled(model, file))

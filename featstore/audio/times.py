@@ -18,10 +18,11 @@ _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct",
 _APART = r"[-_./ ]"
 _YEAR, _NUMBER, _WORD = r"(?:19[7-9]|20\d)\d", r"\d\d?", rf"(?:{'|'.join(_MONTHS)})[a-z]*"
 _CLOCK = (
-    r"(?:[-_./ ,T]{1,3}|[ _]at[ _]|/[^/]*[-_ ]|(?=\d{6}(?!\d)))"  # the date may be a folder's name
+    r"(?:[-_./ ,T]{1,3}|[ _]at[ _]|(?=\d{6}(?!\d))"
+    r"|/[^/]*[-_ ](?=\d\d(?:\d{4}|[-_.:]\d\d[-_.:]\d\d)(?!\d)))"  # the date is a folder's name
     r"(?P<hour>\d\d|\d(?!\d))(?P<by>[-_.:h]?)(?P<minute>\d\d)(?:(?:(?P=by)|m)(?P<second>\d\d)(?:[.,]?(?P<part>\d{3,6}))?)?"
     r"(?!\d)s?(?:[\s_]?(?P<half>[ap])m(?![a-z]))?(?:[ _]?(?P<zone>Z|UTC|\+\d\d[:_-]?\d\d|-\d\d:\d\d|(?<=T.{6})-\d{4}|"
-    r"(?<=T.{8})-\d{4})(?![a-z\d]))?"
+    r"(?<=T.{8})-\d{4})(?![a-z\d]))?(?P<letter>[a-z]?)"
 )
 _DATES: list[tuple[str, tuple[DateOrder, ...]]] = [  # each with the orders that it can be read in
     (rf"({_YEAR}){_APART}({_NUMBER}|{_WORD}){_APART}({_NUMBER})", ("ymd",)),
@@ -33,9 +34,9 @@ _DATES: list[tuple[str, tuple[DateOrder, ...]]] = [  # each with the orders that
     (r"(\d\d)[-.]?(\d\d)[-.]?(\d\d)(?=[-_ T]\d\d[-_.:]?\d\d)", ("ymd", "dmy", "mdy")),
 ]
 _PATTERNS = [(re.compile(rf"(?<!\d)(?={date}{_CLOCK})", re.IGNORECASE), orders) for date, orders in _DATES]
-_UNIX_TIME = re.compile(r"(?<!\d)(1[3-9]\d{8}|2[01]\d{8})(?:\.?(\d{3}))?(?!\d)")
+_UNIX_TIME = re.compile(r"(?<![^\W_])(1[3-9]\d{8}|2[01]\d{8})(?:\.?(\d{3}))?(?![^\W_])")
 _TAGGED_DATE = slice(320, 338)  # in BWF's 'bext' chunk: yyyy-mm-dd and hh:mm:ss, with any separators
-_NEAR, _DAY = 2 * 366 * 86_400, 86_400
+_NEAR, _DAY, _HOUR = 2 * 366 * 86_400, 86_400, 3600
 
 
 class Start(NamedTuple):
@@ -53,7 +54,10 @@ def _reading(found: re.Match[str], order: DateOrder, modified: float) -> float |
         moment = datetime.fromisoformat(f"{text}:{found['second'] or '00'}.{found['part'] or 0}{zone}")
         # When the clocks go back, an hour comes twice.
         stamp = min((moment.replace(fold=fold).timestamp() for fold in (0, 1)), key=lambda t: abs(t - modified))
-        # Six digits are often a serial number, so they count only if the file's own time agrees.
+        # Bare digits are often a serial number, a take or a speed. Where they may be, the file's own time must agree.
+        bare = not found["by"] and not found["second"]
+        if bare and (found["letter"] or date["y"] < 100 or (hour == 0 and int(found["minute"]) % 5)):
+            return stamp if abs(stamp - modified) < _HOUR else None
         return stamp if date["y"] >= 100 or -_NEAR < stamp - modified < _DAY else None
     return None
 
@@ -81,8 +85,9 @@ def _in_tag(file: AudioFile) -> float | None:
 
 def start_of(file: AudioFile, order: DateOrder | None = None) -> Start:
     """``order`` settles a name such as ``03-01-2027``. The nearest folders count as part of the name."""
-    name = "/".join(re.split(r"[/\\]", str(file))[-4:])
-    if len(times := _in_name(name, file.modified, order)) == 1:
+    parts = re.split(r"[/\\]", str(file))
+    times = _in_name(parts[-1], file.modified, order) or _in_name("/".join(parts[-4:]), file.modified, order)
+    if len(times) == 1:
         return Start(times.pop())
     tagged = None if file.member else _in_tag(file)
     source = "modification time" if tagged is None else "tag"

@@ -13,7 +13,7 @@ import featstore
 import train
 from tests.support import write
 from tests.training.test_baseline import machine, room
-from train.plant import arrivals, watching
+from train.plant import arrivals, watcher
 from train.wording import local
 
 SPEEDS = {"pump1": 1.0, "pump2": 1.4}
@@ -70,7 +70,7 @@ def record():
 @pytest.fixture
 def look(run, monkeypatch):
     """One pass over the plant. Returns its machines by name, the worst first; ``look.scored`` is the count."""
-    for module in (arrivals, watching):
+    for module in (arrivals, watcher):
         monkeypatch.setattr(module, "SETTLED", 0.001)
 
     def once(**options):

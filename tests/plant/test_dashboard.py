@@ -75,6 +75,13 @@ def test_a_full_disk_and_a_dead_target_stop_nothing(run, record, webhook):
         assert (server.wait(), "hunter2" in server.log.read_text()) == (0, False)
 
 
+def test_a_recorder_that_never_stops_writing_holds_up_no_notification(run, record, webhook):
+    growing = record("pump1", "..FFF")[0].with_name("growing.wav")
+    with growing.open("wb", buffering=0) as file, watching("--notify", webhook.url):
+        wait_for(lambda: file.write(b"\0") and webhook.titles)
+    assert webhook.titles == ["pump1: alarm"]
+
+
 def test_only_the_own_page_changes_anything_and_only_watched_recordings_play(run, record):
     first, second, *_ = record("pump1", "..FFF")
     with watching() as server:
@@ -87,7 +94,9 @@ def test_only_the_own_page_changes_anything_and_only_watched_recordings_play(run
         assert (stored("SELECT label FROM labels"), train.versions(run)) == ([("fault",)], [])
 
         def played(name, start=record.first, **more):
-            return requests.get(f"{server.url}/v1/audio", {"machine": "pump1", "start": start, "name": name, **more})
+            return requests.get(
+                f"{server.url}/v1/audio", {"machine": "pump1", "start": start, "name": f"pump1/{name}", **more}
+            )
 
         np.testing.assert_allclose(
             soundfile.read(io.BytesIO(played(first.name).content))[0], soundfile.read(first)[0], atol=4e-5

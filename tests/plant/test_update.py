@@ -81,7 +81,7 @@ def test_a_refused_update_changes_nothing(run, fitted, record, shell):
     ):
         with pytest.raises(TrainError, match=words):
             train.update(run, paths, **options)
-    assert files(run) == before
+    assert (shell("train update run --replace --id pump01", *good).code, files(run)) == (2, before)
     refused = shell("train update", fitted.parent / "network", *good)
     assert (refused.code, "repeat featstore build and train run" in refused.err) == (1, True)
 

@@ -133,6 +133,26 @@ def test_touched_and_moved_files_are_not_judged_again_but_an_overwritten_one_is(
     assert (look(), look.scored, stored("SELECT count(*) FROM recordings"))[1:] == (1, [(4,)])
 
 
+def test_which_files_are_the_same_recording(record, look):
+    (first,) = record("pump1", "F")
+    for number, folder in enumerate(("motor", "bearing")):
+        write(f"plant/pump1/{folder}/{first.name}", sound(".", "pump1", number))
+    for number in range(3):
+        first = first.rename(first.with_stem(f"{first.stem}_a"))
+        os.utime(write("plant/pump1/latest.wav", machine(number, seconds=1 + number / 100)), (number,) * 2)
+        look()
+    assert stored("SELECT count(*), sum(name LIKE '%latest.wav') FROM recordings") == [(6, 3)]
+
+
+def test_a_clock_that_ran_ahead_hides_no_fault(record, look):
+    record.first += 365 * 86_400
+    record("pump1", "." * 30)
+    look()
+    record.first -= 365 * 86_400
+    record("pump1", "FFFF")
+    assert (look()["pump1"].state, "future" in stored("SELECT max(problem) FROM recordings")[0][0]) == ("alarm", True)
+
+
 def test_bad_files_stop_nothing(record, look, monkeypatch):
     good = record("pump1", "....")
     Path("plant/pump1/text.wav").write_text("this is no recording at all")
@@ -147,7 +167,7 @@ def test_bad_files_stop_nothing(record, look, monkeypatch):
     kept = judging._kept
     monkeypatch.setattr(judging, "_kept", lambda verdict: kept(verdict) if good[1].name not in verdict.path else 1 / 0)
     look()
-    problems = dict(stored("SELECT name, problem FROM recordings WHERE problem IS NOT NULL"))
+    problems = dict(stored("SELECT substr(name, 7), problem FROM recordings WHERE problem IS NOT NULL"))
     assert (look.scored, problems.keys()) == (7, {"text.wav", "day.zip", "03-01-2027_14-20-00.wav"})
     assert ("ambiguous" in problems["03-01-2027_14-20-00.wav"], good[1].name in look.plant.problems[0]) == (True, True)
     monkeypatch.setattr(judging, "_kept", kept)
@@ -171,6 +191,15 @@ def test_an_update_ends_only_the_alarm_that_it_explains(run, record, look):
     record("pump1", "N" * 10)
     assert look()["pump1"].state == "ok"
     assert stored("SELECT version, count(*) FROM recordings WHERE machine = 'pump1' GROUP BY 1") == [(1, 20), (2, 10)]
+    train.undo(run)
+    assert look()["pump1"].state == "alarm"
+
+
+def test_an_unrelated_update_clears_no_warning(run, record, look):
+    record("pump1", "..FF" * 5 + "..")
+    assert look()["pump1"].state == "warning"
+    train.update(run, [write(f"pump1/{seed}.wav", sound(".", "pump1", 400 + seed)) for seed in range(3)])
+    assert look()["pump1"].state == "warning"
 
 
 def test_a_run_of_one_unnamed_machine_judges_every_subfolder(record):

@@ -2,13 +2,14 @@
 
 import heapq
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
 from featstore.audio import kinds, wav
-from featstore.audio.files import loose_file
+from featstore.audio.files import AudioFile, loose_file
 from featstore.audio.times import DateOrder, start_of
 from train.plant.history import Stamp
 from train.plant.scanning import stamp_of
@@ -28,6 +29,12 @@ class Arrival(NamedTuple):
     seen: float  # when it was first found as it is now, by the monotonic clock
     arrived: float  # by the file system's clock
     doubt: str | None  # about its start
+    head: int | None  # a hash of its first sound, which tells a file that has grown from one that was overwritten
+
+
+def _head(file: AudioFile) -> int | None:
+    sound = (file.head(2 * _TAIL) or b"")[_TAIL:]  # a header changes as its file grows
+    return zlib.crc32(sound) if len(sound) == _TAIL else None
 
 
 def looks_unfinished(location: Path, *, readable: bool) -> bool:
@@ -61,12 +68,18 @@ class Arrivals:
         if path not in self._settling and path not in self._queued:
             self._settling[path] = stamp, (now := time.monotonic()), now + SETTLED
 
-    def soon(self) -> set[str]:
-        """The machines with files that are about to be judged."""
-        settling = {
-            path.rpartition("/")[0] for path, (_, seen, due) in self._settling.items() if due < seen + 2 * SETTLED
-        }
-        return {self._machine_of(f"{folder}/" * bool(folder)) for folder in settling} | set(+self._busy)
+    @property
+    def settling(self) -> bool:
+        return bool(self._settling)
+
+    def busy(self) -> set[str]:
+        """The machines that have files in the queue."""
+        return set(+self._busy)
+
+    def queue(self, arrival: Arrival) -> None:
+        heapq.heappush(self._queue, arrival)
+        self._queued.add(arrival.path)
+        self._busy[arrival.machine] += 1
 
     def put_back(self, arrival: Arrival) -> None:
         """Look at it again once it has changed, or has been left alone for long."""
@@ -85,11 +98,9 @@ class Arrivals:
                 self._settling[path] = stamp_of(status), now, now + SETTLED
             elif now >= due:
                 del self._settling[path]
-                start, doubt = start_of(loose_file(path, str(self._root / path)), self._date_order)
+                start, doubt = start_of(file := loose_file(path, str(self._root / path)), self._date_order)
                 backlog, machine = abs(time.time() - start) > _FRESH, self._machine_of(path)
-                heapq.heappush(self._queue, Arrival(backlog, start, path, machine, stamp, seen, status.st_ctime, doubt))
-                self._queued.add(path)
-                self._busy[machine] += 1
+                self.queue(Arrival(backlog, start, path, machine, stamp, seen, status.st_ctime, doubt, _head(file)))
 
     def take(self, most_files: int, most_bytes: int) -> list[Arrival]:
         """Fresh recordings first, and then the backlog from its oldest."""

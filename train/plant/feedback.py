@@ -31,6 +31,16 @@ def _event(watcher: Watcher, machine: str, start: float, kind: str) -> PlantEven
     raise UsageError("There is no such event now. Reload the page.")
 
 
+def _why_shared(watcher: Watcher, machine: str) -> str | None:
+    ids = watcher.ids()
+    if list(ids.values()).count(ids[machine]) < 2:
+        return None
+    return (
+        f"Nothing was learnt, since {machine} shares its baseline with other machines, whose faults that could hide. "
+        "Give it its own with train update --id."
+    )
+
+
 def _confirm(watcher: Watcher, event: PlantEvent, end: float) -> int:
     """Learn the event's alarms up to ``end``: what has come since, the user has not seen."""
     episode, id_, monitor = event.episode, watcher.ids()[event.machine], watcher.monitor
@@ -59,10 +69,11 @@ def label(watcher: Watcher, machine: str, start: float, end: float, kind: str, s
         watcher.take_up_updates()
         event, version = _event(watcher, machine, start, kind), None
         end, answer = min(end, event.episode.end), "The label is kept." if said else "The label is taken back."
-        if event.learnt_in and said != "fine" and updating.is_in_force(watcher.run, event.learnt_in):
-            answer += f" {updating.undo(watcher.run, event.learnt_in)}"
+        learnt_in = event.label.version if event.label else None
+        if learnt_in and said != "fine" and updating.is_in_force(watcher.run, learnt_in):
+            answer += f" {updating.undo(watcher.run, learnt_in)}"
         if said == "fine" and kind in LEARNABLE:
-            if refusal := updating.why_not_updatable(watcher.monitor.model):
+            if refusal := updating.why_not_updatable(watcher.monitor.model) or _why_shared(watcher, machine):
                 answer += f" {refusal}"
             else:
                 version = _confirm(watcher, event, end)

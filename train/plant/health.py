@@ -45,6 +45,13 @@ class Episode(NamedTuple):
     worst: tuple[float, str, int]  # the recording's start and name, and the clip's number in it
 
 
+def is_calm(clips: Sequence[Judged], needed: int) -> bool:
+    """Whether these clips, in order, hold no event and would leave the trend low."""
+    streaks: Streaks = {}
+    levels = [clip.level for clip in clips if clip.level is not None]
+    return all(count_alarm(streaks, clip.status, needed) < needed for clip in clips) and fmean(levels or [0]) < _CALM
+
+
 @dataclass
 class Health:
     """All that is needed to go on after a recording."""

@@ -20,7 +20,7 @@ _APPLICATION = int.from_bytes(b"fsWH")
 _TABLES = f"""
 CREATE TABLE settings (name TEXT PRIMARY KEY, value);
 CREATE TABLE files (
-    folder BLOB, name BLOB, size INTEGER, modified INTEGER, start REAL, PRIMARY KEY (folder, name)
+    folder BLOB, name BLOB, size INTEGER, modified INTEGER, head INTEGER, start REAL, PRIMARY KEY (folder, name)
 ) WITHOUT ROWID;
 CREATE TABLE recordings (
     machine TEXT, start REAL, name TEXT, path BLOB, seconds REAL, heard REAL, content TEXT, version INTEGER,
@@ -29,6 +29,7 @@ CREATE TABLE recordings (
 );
 CREATE INDEX trends ON recordings (machine, start, level, trend, status, heard);
 CREATE INDEX problems ON recordings (machine, start) WHERE problem IS NOT NULL;
+CREATE INDEX fresh_starts ON recordings (machine, afresh) WHERE afresh IS NOT NULL;
 CREATE TABLE events (
     machine TEXT, kind TEXT, start REAL, "end" REAL, alarms INTEGER, total REAL, peak REAL, worst TEXT,
     PRIMARY KEY (machine, start, kind)
@@ -52,7 +53,7 @@ Stamp = tuple[int, int]  # a file's size, and its modification time in nanosecon
 class Recording(NamedTuple):
     machine: str
     start: float
-    name: str
+    name: str  # its first path
     path: str  # below the watched folder
     seconds: float
     heard: float  # when the recorder was last known to work
@@ -66,6 +67,12 @@ class Recording(NamedTuple):
         fields: dict[str, Any] = {name: row[name] for name in cls._fields}
         fields |= {"path": os.fsdecode(row["path"]), "clips": [Judged(*clip) for clip in json.loads(row["clips"])]}
         return cls(**fields)
+
+
+class Label(NamedTuple):
+    said: str  # "fine" or "fault"
+    version: int | None  # that has learnt the event
+    until: float  # how much of the event the user had seen
 
 
 def _file_key(path: str) -> tuple[bytes, bytes]:
@@ -126,8 +133,8 @@ class History:
     def file(self, path: str) -> sqlite3.Row | None:
         return next(iter(self.rows("SELECT * FROM files WHERE folder = ? AND name = ?", *_file_key(path))), None)
 
-    def note_file(self, path: str, stamp: Stamp, start: float) -> None:
-        self.rows("REPLACE INTO files VALUES (?, ?, ?, ?, ?)", *_file_key(path), *stamp, start)
+    def note_file(self, path: str, stamp: Stamp, head: int | None, start: float) -> None:
+        self.rows("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?)", *_file_key(path), *stamp, head, start)
 
     def recordings(self, machine: str, condition: str, *values: Any) -> list[Recording]:
         """``condition`` is SQL, and may end with an order and a limit."""
@@ -158,9 +165,13 @@ class History:
     def move(self, old: Recording, path: str) -> None:
         self.rows(f"UPDATE recordings SET path = ? WHERE {_KEY}", os.fsencode(path), *old[:3])
 
-    def start_afresh(self, last: Recording) -> None:
+    def mark_afresh(self, last: Recording, version: int) -> None:
         """The machine's trend, events and condition end with this recording. Call ``replay`` afterwards."""
-        self.rows(f"UPDATE recordings SET afresh = 1 WHERE {_KEY}", *last[:3])
+        self.rows(f"UPDATE recordings SET afresh = ? WHERE {_KEY}", version, *last[:3])
+
+    def unmark_afresh(self, machine: str, version: int) -> list[float]:
+        query = "UPDATE recordings SET afresh = NULL WHERE machine = ? AND afresh = ? RETURNING start"
+        return [row[0] for row in self.rows(query, machine, version)]
 
     def forget_unjudged(self, machine: str) -> None:
         """So that the recordings which came before the machine had a baseline are found again."""
@@ -194,14 +205,14 @@ class History:
         rows = [(machine, *event[:-1], json.dumps(event.worst)) for event in events.values()]
         self.db.executemany("REPLACE INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
-    def events(self, machine: str, condition: str = "1", *values: Any) -> list[tuple[Episode, str | None, int | None]]:
-        """Each with its label, and the version that learnt it. Labels go by time: a late file may move an event."""
+    def events(self, machine: str, condition: str = "1", *values: Any) -> list[tuple[Episode, Label | None]]:
+        """Each with its latest label. Labels go by time: a late file may move an event."""
         query = f"""
-            SELECT events.*, label, version FROM events LEFT JOIN labels ON labels.rowid = (
+            SELECT events.*, label, version, labels."end" AS until FROM events LEFT JOIN labels ON labels.rowid = (
                 SELECT max(rowid) FROM labels AS own WHERE (own.machine, own.kind) = (events.machine, events.kind)
                 AND own.start <= events."end" AND events.start <= own."end"
             ) WHERE events.machine = ? AND {condition}"""
         return [
-            (Episode._make([*row[1:7], tuple(json.loads(row["worst"]))]), row["label"], row["version"])
+            (Episode._make([*row[1:7], tuple(json.loads(row["worst"]))]), row["label"] and Label(*row[-3:]))
             for row in self.rows(query, machine, *values)
         ]

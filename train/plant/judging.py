@@ -1,9 +1,10 @@
 """From the files that have arrived to rows of the history."""
 
+import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from itertools import groupby, tee
+from itertools import chain, groupby, tee
 from pathlib import Path
 
 from featstore.audio import kinds
@@ -13,10 +14,8 @@ from train.monitor.verdicts import Verdict
 from train.plant.arrivals import Arrival
 from train.plant.health import Judged
 from train.plant.history import History, Recording
-from train.plant.machines import printable
+from train.plant.machines import AHEAD, printable
 from train.plant.scanning import stamp_of
-
-_STILL_GROWING = 600  # seconds: a file that changes again after longer has been overwritten by a new recording
 
 
 def _kept(verdict: Verdict) -> Judged:
@@ -37,7 +36,9 @@ def clips_of(monitor: Monitor, root: Path, ids: dict[str, str | None]) -> Iterat
     return (monitor.identify(clip, ids[clip.path]) for clip in clips)
 
 
-def _judged(monitor: Monitor, root: Path, ids: dict[str, str | None]) -> dict[str, tuple[str | None, list[Judged]]]:
+def verdicts_by_path(
+    monitor: Monitor, root: Path, ids: dict[str, str | None]
+) -> dict[str, tuple[str | None, list[Judged]]]:
     """By path, a hash of the audio and the verdicts."""
     try:
         one, other = tee(clips_of(monitor, root, ids))
@@ -49,7 +50,7 @@ def _judged(monitor: Monitor, root: Path, ids: dict[str, str | None]) -> dict[st
         return {path: (own[-1][0], [clip for *_, clip in own]) for path, own in files}
     except Exception as error:  # whatever one file does to a decoder, the others are judged
         if len(ids) > 1:
-            return {path: _judged(monitor, root, {path: id_})[path] for path, id_ in ids.items()}
+            return {path: verdicts_by_path(monitor, root, {path: id_})[path] for path, id_ in ids.items()}
         return {
             path: (None, [Judged(0, 0, "unreadable", remark=f"the recording cannot be read ({error})")]) for path in ids
         }
@@ -59,12 +60,14 @@ def judge(
     monitor: Monitor, root: Path, arrivals: Sequence[Arrival], ids: dict[str, str | None]
 ) -> Iterator[tuple[Arrival, Recording]]:
     """``ids`` are by machine. The files of one that has no baseline are noted, and not read."""
-    judged = _judged(monitor, root, {each.path: ids[each.machine] for each in arrivals if ids[each.machine]})
+    judged = verdicts_by_path(monitor, root, {each.path: ids[each.machine] for each in arrivals if ids[each.machine]})
     for each in arrivals:
         content, clips = judged.get(each.path, (None, [Judged(0, 0, "unknown-id")]))
-        seconds, name = max(clip.end for clip in clips), printable(each.path.rpartition("/")[2])
+        seconds, name = max(clip.end for clip in clips), printable(each.path)
         problems = [clip.remark for clip in clips if clip.status == "unreadable"]
         problem = problems[0] if problems else each.doubt and f"the name {each.doubt}"
+        if each.start > time.time() + AHEAD:
+            problem = problem or "it is dated in the future. Check the recorder's clock"
         heard, version = min(each.start + seconds, time.time()), monitor.model.version
         yield (
             each,
@@ -72,26 +75,25 @@ def judge(
         )
 
 
-def keep(history: History, arrival: Arrival, new: Recording) -> list[float]:
+def keep(history: History, root: Path, arrival: Arrival, new: Recording) -> list[float]:
     """Put a recording into the history, unless it is there. Returns the starts of the rows that have changed."""
-    before = history.file(new.path)
-    same_path = history.recording(new.machine, before["start"], new.name) if before else None
-    for old in filter(None, [history.recording(*new[:3]), same_path]):
-        if old.content == new.content and new.content:  # it was touched, moved, or restored from a backup
-            history.note_file(new.path, arrival.stamp, old.start)
-            history.move(old, new.path)
-            return []
-    changed = [new.start]
-    if (
-        same_path
-        and same_path.seconds < new.seconds
-        and abs(new.start - same_path.start) < new.seconds + _STILL_GROWING
-    ):
-        history.remove(same_path)
-        changed.append(same_path.start)
-    history.note_file(new.path, arrival.stamp, new.start)
+    before, here = history.file(new.path), []
+    if before:
+        here = history.recordings(new.machine, "start = ? AND path = ?", before["start"], os.fsencode(new.path))
+    moved = (
+        each for each in history.recordings(new.machine, "start = ?", new.start) if not (root / each.path).exists()
+    )
+    if same := next((each for each in chain(here, moved) if new.content and each.content == new.content), None):
+        history.note_file(new.path, arrival.stamp, arrival.head, same.start)
+        history.move(same, new.path)
+        return []
+    grown = before and before["head"] in (None, arrival.head)
+    replaced = [old for old in here if old.start == new.start or (grown and old.seconds < new.seconds)]
+    for old in replaced:
+        history.remove(old)
+    history.note_file(new.path, arrival.stamp, arrival.head, new.start)
     history.add(new)
-    return changed
+    return [new.start, *(old.start for old in replaced)]
 
 
 def is_unchanged(history: History, root: Path, recording: Recording) -> bool:

@@ -1,5 +1,6 @@
 """Which machine a watched file is of, and what state each machine is in."""
 
+import math
 import sqlite3
 import time
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ from typing import Any, Literal, get_args
 from train.clips.ids import UNKNOWN, Ids, without_dates
 from train.monitor.verdicts import WORDS, Status
 from train.plant.health import Episode, Health, Judged
-from train.plant.history import History
+from train.plant.history import History, Label
 from train.wording import date, duration, local
 
 State = Literal["alarm", "warning", "no-data", "learning", "ok", "off"]  # the worst first
 _UNNAMED = "id_00"  # the ID of recordings that were built without one
 _DEAF: tuple[Status, ...] = ("silent", "unreadable", "too-short")
 _LEAST_PATIENCE, _UNKNOWN_PATIENCE = 300, 86_400  # seconds
+AHEAD = 86_400  # seconds; more than time zones explain
 _GAPS, _HABIT = 2000, 3  # a pause that came this often among that many recordings is the recorder's habit
 
 
@@ -56,13 +58,12 @@ class PlantEvent:
     worst: Judged
     path: str  # of the worst clip's recording, below the watched folder
     version: int  # of the run that judged it
-    label: str | None  # "fine" or "fault"
-    learnt_in: int | None  # the version that has learnt it
+    label: Label | None
 
     def as_dict(self) -> dict[str, Any]:
         event = self.episode
         times = {"start": local(event.start).isoformat(), "end": local(event.end).isoformat()}
-        about = {"path": printable(self.path), "version": self.version, "label": self.label}
+        about = {"path": printable(self.path), "version": self.version, "label": self.label and self.label.said}
         return times | {"kind": event.kind, "alarms": event.alarms, "remark": self.worst.remark} | about
 
 
@@ -70,10 +71,10 @@ def events_of(
     history: History, machine: str, condition: str = "1 ORDER BY events.start", *values: Any
 ) -> list[PlantEvent]:
     found = []
-    for episode, label, learnt_in in history.events(machine, condition, *values):
+    for episode, label in history.events(machine, condition, *values):
         start, name, number = episode.worst
         if worst := history.recording(machine, start, name):
-            found.append(PlantEvent(machine, episode, worst.clips[number], worst.path, worst.version, label, learnt_in))
+            found.append(PlantEvent(machine, episode, worst.clips[number], worst.path, worst.version, label))
     return found
 
 
@@ -95,13 +96,16 @@ class Machine:
 
 def note_latest(history: History, machine: str) -> None:
     """Bring a machine's row up to date with its recordings."""
-    latest = "SELECT start, score, health FROM recordings WHERE machine = ? ORDER BY start DESC, name DESC LIMIT 1"
+    query = """SELECT rowid, start, score, health FROM recordings WHERE machine = ? AND start < ?
+        ORDER BY start DESC, name DESC LIMIT 1"""
+    # Once a recorder's clock has been put right, what it had dated in the future is no longer the latest.
+    latest = [row for limit in (time.time() + AHEAD, math.inf) for row in history.rows(query, machine, limit)]
     recent = history.rows("SELECT heard FROM recordings WHERE machine = ? ORDER BY start DESC LIMIT ?", machine, _GAPS)
     heard = sorted(row[0] for row in recent)
     gaps = sorted(b - a for a, b in pairwise(heard))
     habit = 1.25 * gaps[-_HABIT] if len(gaps) >= _HABIT else 0
     patience = max(3 * median(gaps), habit, _LEAST_PATIENCE) if gaps else _UNKNOWN_PATIENCE
-    for start, score, health in history.rows(latest, machine):
+    for _, start, score, health in sorted(map(tuple, latest))[-1:]:
         update = "UPDATE machines SET recorded = ?, heard = ?, patience = ?, score = ?, health = ? WHERE name = ?"
         history.rows(update, start, heard[-1], patience, score, health, machine)
 

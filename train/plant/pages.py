@@ -24,7 +24,7 @@ from train.report.reports import PAGES
 from train.wording import date, local, period
 
 RANGES = {"6 hours": 6 * 3600, "day": 86_400, "week": 7 * 86_400, "month": 31 * 86_400, "year": 366 * 86_400}
-_LEVELS = Axis("", -1.2, 4.2, [(0, "usual"), (1, "limit"), (4, "far off")])
+_LEVELS = Axis("", -1.2, 4.2, [(0, "usual"), (1, "threshold"), (4, "far off")])
 _COLUMNS, _SMALL_COLUMNS = 250, 60
 _EVENTS_AT_ONCE, _PROBLEMS, _PROBLEMS_FOR = 4, 5, 7 * 86_400
 
@@ -69,7 +69,7 @@ def _trend(history: History, machine: Machine, span: float) -> Chart:
     chart.line([x.low, x.high], 1, "ink", shape="dashed")
     which = "a recording" if step > 1.5 * span / _COLUMNS else "recordings, averaged"
     chart.dots(starts[levels <= 1], levels[levels <= 1], "normal", which)
-    chart.dots(starts[levels > 1], levels[levels > 1], "anomalous", "above the limit")
+    chart.dots(starts[levels > 1], levels[levels > 1], "anomalous", "above the threshold")
     chart.line(starts, trends, "ink", "trend")
     return chart
 

@@ -14,9 +14,9 @@ from pathlib import Path
 from featstore import AudioError, UsageError
 from featstore.audio.times import DateOrder
 from train.monitor.monitoring import load
-from train.monitor.verdicts import QUIET
 from train.plant import judging
-from train.plant.arrivals import ABANDONED, Arrival, Arrivals, looks_unfinished
+from train.plant.arrivals import ABANDONED, SETTLED, Arrival, Arrivals, looks_unfinished
+from train.plant.clearing import clear
 from train.plant.history import History, Recording
 from train.plant.machines import Machine, Names, note_latest, overview, printable
 from train.plant.notifying import Target, announce
@@ -26,7 +26,6 @@ from train.runs import versions
 log = logging.getLogger(__name__)
 _FILES_AT_ONCE, _BYTES_AT_ONCE = 128, 1 << 27
 _COMPARED, _SHORT = 10, 0.9  # a recording is short if it is under this share of each of that many before it
-_RECHECKED = 3  # the latest recordings that a new version must find normal, to end an alarm at once
 
 
 class Watcher:
@@ -98,24 +97,21 @@ class Watcher:
         note_latest(self.history, machine)
 
     def take_up_updates(self) -> None:
-        """Go on with the run's latest version. An alarm ends at once if that finds the latest recordings normal."""
+        """Go on with the run's latest version."""
         if versions.latest_number(self.run) != self.monitor.model.version:
             extractor, self.monitor = self.monitor.extractor, self._load()
             self.monitor.extractor = extractor
             self._name_machines()
         if (before := self.history.setting("version")) == self.monitor.model.version:
             return
-        taught = {name for each in versions.versions(self.run) if each.number > (before or 1) for name in each.clips}
+        new = [
+            each for each in versions.versions(self.run) if (before or 1) < each.number <= self.monitor.model.version
+        ]
         for machine, id_ in self._register(set()).items():
-            newest = "ORDER BY start DESC, name DESC LIMIT ?"
-            latest = self.history.recordings(machine, f"status != 'off' {newest}", _RECHECKED) if id_ in taught else []
-            if paths := {each.path: id_ for each in latest if judging.is_unchanged(self.history, self.root, each)}:
-                verdicts = list(self.monitor.verdicts(judging.clips_of(self.monitor, self.root, paths)))
-                if 4 * sum(verdict.status not in QUIET for verdict in verdicts) < len(verdicts):
-                    with self.history.transaction():
-                        (last,) = self.history.recordings(machine, f"1 {newest}", 1)
-                        self.history.start_afresh(last)
-                        self._replay(machine, [last.start], id_)
+            if id_:
+                with self.history.transaction():
+                    if starts := clear(self.history, self.monitor, self.root, machine, id_, self.needed(id_), new):
+                        self._replay(machine, starts, id_)
         self.history.set("version", self.monitor.model.version)
 
     def _is_complete(self, arrival: Arrival, new: Recording) -> bool:
@@ -160,7 +156,7 @@ class Watcher:
                 newest = self.history.value("SELECT recorded FROM machines WHERE name = ?", new.machine)
                 if newest and new.start > newest and arrival.seen > self._live_from:
                     new = new._replace(heard=max(new.heard, min(arrival.arrived, time.time())))
-                if starts := judging.keep(self.history, arrival, new):
+                if starts := judging.keep(self.history, self.root, arrival, new):
                     changed[new.machine] += starts
                     scored += ids[new.machine] is not None
             for machine, starts in changed.items():
@@ -176,22 +172,28 @@ class Watcher:
             self.arrivals.found(path, stamp)
         self._live_from = min(self._live_from, time.monotonic())
 
+    def first_look(self) -> None:
+        """Queue what has come while nothing watched, so that no state is announced without it."""
+        self.look()
+        time.sleep(SETTLED * self.arrivals.settling)
+        self.arrivals.settle()
+
     def work(self) -> None:
         """Judge some of the files that are complete."""
         arrivals = self.arrivals.take(_FILES_AT_ONCE, _BYTES_AT_ONCE)
         folders = {self._names.machine(f"{folder}/") for folder in self._scanner.empty}
-        ids = self._register(folders | {each.machine for each in arrivals})
         try:
+            ids = self._register(folders | {each.machine for each in arrivals})
             if arrivals:
                 self._judge(arrivals, ids)
         except sqlite3.Error:
             for arrival in arrivals:
-                self.arrivals.found(arrival.path, arrival.stamp)
+                self.arrivals.queue(arrival)
             raise
 
     def announce(self) -> bool:
         """A machine whose files are still being worked through waits, so that its past raises no notifications."""
-        waiting = self.arrivals.soon()
+        waiting = self.arrivals.busy()
         return announce(self.history, [each for each in self.machines() if each.id not in waiting], self.targets)
 
     def machines(self) -> list[Machine]:
@@ -203,7 +205,7 @@ class Watcher:
             log.warning("%s", failure)
             for target in self.targets:
                 threading.Thread(target=target.send, args=("alarm", "The watch has a problem", failure)).start()
-        self._failure = failure or (self._failure if self.arrivals.soon() else None)
+        self._failure = failure
 
     def problems(self) -> list[str]:
         """What is wrong with the watch itself. Any thread may ask."""

@@ -18,7 +18,6 @@ from featstore.internal.extras import needs_extra
 from featstore.internal.paths import check_local
 from train.errors import TrainError
 from train.files import Location, listed
-from train.plant.arrivals import SETTLED
 from train.plant.history import History
 from train.plant.machines import Machine, events_of
 from train.plant.notifying import Target
@@ -26,7 +25,7 @@ from train.plant.watcher import Watcher
 from train.runs.folder import HISTORY, read_settings
 
 log = logging.getLogger(__name__)
-_POLL = 1.0  # seconds
+_POLL, _RETRY = 1.0, 2.0  # seconds
 
 
 @dataclass(frozen=True)
@@ -70,10 +69,7 @@ def _only_writer(path: Path) -> Iterator[History]:
 
 
 def _catch_up(watcher: Watcher) -> None:
-    watcher.look()
-    if watcher.arrivals.soon():
-        time.sleep(SETTLED)
-    watcher.arrivals.settle()
+    watcher.first_look()
     watcher.work()
     while watcher.arrivals:
         watcher.work()
@@ -88,7 +84,10 @@ def _keep_watching(watcher: Watcher, stop: threading.Event, on_change: Callable[
         failure = None
         try:
             with watcher.lock:
-                if time.monotonic() >= due:
+                if not due:
+                    watcher.first_look()
+                    due = time.monotonic()
+                elif time.monotonic() >= due:
                     due = time.monotonic() + _POLL
                     watcher.look()
                     watcher.arrivals.settle()
@@ -101,7 +100,7 @@ def _keep_watching(watcher: Watcher, stop: threading.Event, on_change: Callable[
             failure = f"The watch cannot go on for now: {error if isinstance(error, FeatstoreError) else repr(error)}"
         watcher.report(failure)
         if failure:
-            stop.wait(_POLL)
+            stop.wait(_RETRY)
 
 
 def watch(
