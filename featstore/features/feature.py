@@ -18,6 +18,12 @@ def limited(default: Any, lowest: float, highest: float) -> Any:
     return field(default=default, metadata={"limits": (lowest, highest)})
 
 
+def optional(default: Any, lowest: float = 0, highest: float = 0, *, choices: tuple[Any, ...] = ()) -> Any:
+    """A parameter that a recipe leaves out while it has its default. Adding one keeps the stored recipes valid."""
+    limits = {"limits": (lowest, highest)} if highest else {}
+    return field(default=default, metadata={"optional": True, "choices": choices, **limits})
+
+
 class Bands(NamedTuple):
     """The bins of a feature that are frequency bands."""
 

@@ -43,6 +43,11 @@ class Recipe:
         """Whether this version of featstore computes exactly these values from audio."""
         return type(self.feature) is not Feature and self.feature.version == self.version
 
+    @property
+    def all_params(self) -> dict[str, Any]:
+        """``params``, and the optional parameters that it leaves out."""
+        return {each.name: each.default for each in fields(self.feature) if "optional" in each.metadata} | self.params
+
     @cached_property
     def feature(self) -> Feature:
         """How the values are computed, and what their frames and bins mean."""
@@ -67,9 +72,11 @@ def _typed(name: str, parameter: Field[Any], given: Any) -> Any:
     kinds: tuple[Any, ...] = get_args(parameter.type) or (parameter.type,)
     kind, value = kinds[0], given
     lowest, highest = parameter.metadata.get("limits", (-math.inf, math.inf))
-    if isinstance(given, str) and kind is not str:
+    if isinstance(given, str) and (kind is not str or (given.lower() == "none" and type(None) in kinds)):
         with suppress(ValueError):
             value = None if given.lower() == "none" else json.loads(given.lower()) if kind is bool else float(given)
+    if (choices := parameter.metadata.get("choices")) and value not in choices:
+        raise UsageError(f"{name}.{parameter.name} is {given!r}, but must be one of {', '.join(map(str, choices))}.")
     if kind in (int, float) and isinstance(value, Real):
         if lowest <= float(value) <= highest and (kind is float or float(value).is_integer()):
             return kind(value)
@@ -104,6 +111,9 @@ def make_recipe(
         enough = next((rate for rate in (16_000, 48_000) if rate > needed), math.ceil(needed + 1))
         remedy = f"Resample with --sr {enough}." if source else f"Resample it to {enough} Hz."
         raise AudioError(f"{source or 'The audio'} is {sr} Hz, but '{name}' needs more than {needed:g} Hz. {remedy}")
-    return Recipe(
-        name, {key: getattr(feature, key) for key in parameters_of(name)}, kind.version, kind.vector, sr, channel
-    )
+    params = {
+        key: getattr(feature, key)
+        for key, each in parameters_of(name).items()
+        if "optional" not in each.metadata or getattr(feature, key) != each.default
+    }
+    return Recipe(name, params, kind.version, kind.vector, sr, channel)
