@@ -73,7 +73,8 @@ def _previous_options(table: Table, settings: Settings, recipes: Sequence[Recipe
     for new in recipes:
         old = stored.get(new.name, new)
         options += [f"--sr {old.sr}"] * (old.sr != new.sr) + [f"--channel {old.channel}"] * (old.channel != new.channel)
-        options += [f"--set {new.name}.{key}={value}" for key, value in old.params.items() if value != new.params[key]]
+        wanted = new.all_params
+        options += [f"--set {new.name}.{key}={value}" for key, value in old.all_params.items() if value != wanted[key]]
         options += ["the previous featstore"] * (old.version != new.version)
     return list(dict.fromkeys(options))
 

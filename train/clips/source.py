@@ -68,7 +68,9 @@ class Source:
         """Refuse a store whose values do not mean what those of ``recipe`` do."""
         found, has = self.recipe, f"{self.store.location} has '{self.feature}'"
         if recipe.from_audio and found != recipe:
-            ours, own = ({"sr": r.sr, "channel": r.channel, "version": r.version, **r.params} for r in (recipe, found))
+            ours, own = (
+                {"sr": r.sr, "channel": r.channel, "version": r.version, **r.all_params} for r in (recipe, found)
+            )
             key = next(key for key in ours if ours[key] != own.get(key))
             option = f"--{key} {ours[key]}" if key in ("sr", "channel") else f"--set {recipe.name}.{key}={ours[key]}"
             remedy = "Build it again" if key == "version" else f"Build a store with {option}"
