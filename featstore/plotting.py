@@ -25,6 +25,11 @@ def _levels(values: Array, feature: Feature) -> tuple[Array, str]:
     return (bands.decibel_factor * np.log10(values + 1e-12), "dB") if bands.decibel_factor else (values, bands.scale)
 
 
+def _title(clip: Clip) -> str:
+    name = clip.path if len(clip.path) < 60 else f"...{clip.path[-57:]}"
+    return f"{clip.label or 'unlabelled'}: {name.encode(errors='replace').decode()}"
+
+
 def _spectrograms(figure: SubFigure, store: Store, feature: str, clips: Sequence[Clip]) -> None:
     kind = store.recipe(feature).feature
     images, units = zip(*(_levels(store.read(clip, feature).T, kind) for clip in clips), strict=True)
@@ -33,12 +38,22 @@ def _spectrograms(figure: SubFigure, store: Store, feature: str, clips: Sequence
     for axes, clip, image in zip(panels, clips, images, strict=True):
         extent = (clip.start, clip.start + image.shape[1] * (kind.frame_seconds or 1), 0, len(image))
         shown = axes.imshow(image, "magma", origin="lower", aspect="auto", vmin=low, vmax=high, extent=extent)
-        name = clip.path if len(clip.path) < 60 else f"...{clip.path[-57:]}"
-        name = name.encode(errors="replace").decode()
-        axes.set_title(f"{clip.label or 'unlabelled'}: {name}", color=_COLOURS[clip.label], fontsize=10)
+        axes.set_title(_title(clip), color=_COLOURS[clip.label], fontsize=10)
         axes.set_xlabel("seconds" if kind.frame_seconds else "frame")
     panels[0].set_ylabel(f"{feature} bin")
     figure.colorbar(shown, ax=panels, label=units[0], pad=0.01)
+
+
+def _curves(figure: SubFigure, store: Store, feature: str, clips: Sequence[Clip]) -> None:
+    """For a feature with one value per frame."""
+    kind, axes = store.recipe(feature).feature, figure.subplots()
+    for clip in clips:
+        values = store.read(clip, feature)[:, 0]
+        time = np.arange(len(values)) * (kind.frame_seconds or 1)
+        axes.plot(time, values, color=_COLOURS[clip.label], label=_title(clip), linewidth=1.2)
+    axes.set_xlabel("seconds into the clip" if kind.frame_seconds else "frame")
+    axes.set_ylabel(f"{feature} ({kind.bin_names[0]})" if kind.bin_names else feature)
+    axes.legend(fontsize=8)
 
 
 def _vectors(figure: SubFigure, store: Store, feature: str, labelled: Labelled) -> None:
@@ -86,7 +101,8 @@ def plot(location: str | os.PathLike[str], out: str | os.PathLike[str] | None = 
         figure.suptitle(f"{store.machine} {lead.id}" + ("" if lead.snr is None else f" at {lead.snr} dB"))
         rows = figure.subfigures(bool(framed) + bool(vectors), squeeze=False)[:, 0]
         if framed:
-            _spectrograms(rows[0], store, framed[0], [members[0] for members in labelled.values()])
+            draw = _curves if store.shape(lead, framed[0])[1] == 1 else _spectrograms
+            draw(rows[0], store, framed[0], [members[0] for members in labelled.values()])
         if vectors:
             _vectors(rows[-1], store, vectors[0], labelled)
         figure.savefig(path)

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from featstore.audio.convert import resample
 from featstore.compute.engine import Engine, to_float
-from featstore.dsp.layout import Frames
-from featstore.errors import AudioError
+from featstore.dsp.layout import Frames, new_values
+from featstore.errors import AudioError, UsageError
 from featstore.features.recipes import make_recipe, parameters_of
 from featstore.internal.devices import resolve_device
 
@@ -55,7 +55,7 @@ def extract(
         For a list of clips, a list of those. For several features, a dict by name.
 
     Raises:
-        UsageError: An unknown feature or parameter.
+        UsageError: An unknown feature or parameter, or audio that requires a gradient: ``nn.Extract`` carries one.
         AudioError: The audio is empty, not finite, not made of samples, or at a rate too low for the feature.
 
     Example:
@@ -63,11 +63,7 @@ def extract(
         torch.Size([3, 32, 64])
     """
     names = [feature] if isinstance(feature, str) else list(feature)
-    known = {key for name in names for key in parameters_of(name)}
-    recipes = [
-        make_recipe(name, sr, {k: v for k, v in params.items() if k in parameters_of(name) or k not in known})
-        for name in names
-    ]
+    recipes = [make_recipe(name, sr, {k: v for k, v in params.items() if name in _takers(k, names)}) for name in names]
     for recipe in recipes:
         if warning := recipe.feature.warning:
             _warn_once("%s: %s.", recipe.name, warning)
@@ -85,6 +81,15 @@ def extract(
     return results[feature] if isinstance(feature, str) else {name: results[name] for name in names}
 
 
+def _takers(key: str, names: list[str]) -> list[str]:
+    """The features that a parameter goes to. Where none has it, all get it, and the first one refuses it.
+
+    A main parameter hides optional ones of its name, which mean something else: ``power`` in ``pcen`` and in ``mel``.
+    """
+    have = [name for name in names if key in parameters_of(name)]
+    return [name for name in have if "optional" not in parameters_of(name)[key].metadata] or have or names
+
+
 def _as_tensor(audio: Any, *, single: bool) -> Tensor:
     if isinstance(audio, np.ndarray) and audio.dtype.kind in "fi":
         shareable = audio.flags.carray and audio.dtype.isnative
@@ -99,6 +104,10 @@ def _as_tensor(audio: Any, *, single: bool) -> Tensor:
         raise AudioError(f"A clip in a list has shape {shape}, but must be 1-D. Pick or average its channels.")
     if len(shape) > 1 and shape[-1] <= _MOST_CHANNELS < shape[-2]:
         raise AudioError(f"Audio of shape {shape} looks like (samples, channels). Transpose it: samples come last.")
+    if audio.requires_grad and torch.is_grad_enabled():
+        raise UsageError(
+            "The audio requires a gradient, but extract computes none. Use featstore.nn.Extract, or audio.detach()."
+        )
     return audio.detach() if audio.requires_grad else audio
 
 
@@ -128,12 +137,6 @@ def _compute(engine: Engine, samples: Tensor, lengths: Sequence[int] | None = No
     return [Frames(values.clone(memory_format=torch.contiguous_format), counts) for values, counts in computed]
 
 
-def _new_output(count: int, like: Tensor) -> Tensor:
-    if like.is_cpu:  # NumPy asks for huge pages, which spares a fault for every 4 KB written
-        return torch.from_numpy(np.empty((count, *like.shape[1:]), np.float32))
-    return like.new_empty(count, *like.shape[1:])
-
-
 def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
     """For each recipe, one tensor with the values of equally long clips (..., samples)."""
     rows = audio.reshape(-1, audio.shape[-1])
@@ -145,7 +148,7 @@ def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
         computed = [frames.values for frames in _finite(engine.compute(rows[span]))]
         with lock, torch.inference_mode(False):
             if not outputs:
-                outputs.extend(_new_output(len(rows), values) for values in computed)
+                outputs.extend(new_values(values, len(rows), *values.shape[1:]) for values in computed)
         for output, values in zip(outputs, computed, strict=True):
             output[span] = values
 

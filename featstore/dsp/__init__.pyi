@@ -1,5 +1,17 @@
-from . import chroma, constantq, contrast, layout, mel, pcen
+from . import chroma, constantq, contrast, delta, descriptors, layout, mel, pcen, spectrum
 from .batch import Batch
 from .layout import Frames
 
-__all__ = ["Batch", "Frames", "chroma", "constantq", "contrast", "layout", "mel", "pcen"]
+__all__ = [
+    "Batch",
+    "Frames",
+    "chroma",
+    "constantq",
+    "contrast",
+    "delta",
+    "descriptors",
+    "layout",
+    "mel",
+    "pcen",
+    "spectrum",
+]

@@ -1,25 +1,24 @@
-"""Pitch classes from a linear spectrum, and their tonal centroid."""
+"""Pitch classes from a linear or a constant-Q spectrum, and their tonal centroid."""
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import join
+from featstore.dsp.layout import divide
 from featstore.dsp.tables import table
-from featstore.dsp.tuning import TUNINGS
-
-_TINY = torch.finfo(torch.float32).tiny
+from featstore.dsp.tuning import TUNINGS, Tuning, for_each_clip, tabulated
 
 
-def _filters(sr: int, n_fft: int) -> NDArray[np.float32]:
-    """``librosa.filters.chroma`` at every tuning: (tunings, 12, bins)."""
+def _filters(sr: float, n_fft: int, fixed: float | None) -> NDArray[np.float32]:
+    """``librosa.filters.chroma`` at one tuning, or at every one: (tunings, 12, bins)."""
+    tunings = TUNINGS if fixed is None else np.array([fixed])
     semitones = 12 * np.log2(np.arange(1, n_fft // 2 + 2) * (sr / n_fft) / 27.5)  # above A0
     semitones = np.concatenate([[semitones[0] - 18], semitones])  # 0 Hz counts as 1.5 octaves below the next bin
     widths = np.diff(semitones).clip(min=1).astype(np.float32)
     classes = np.arange(3, 15, dtype=np.float32)[:, None]  # C lies 3 semitones above A
-    banks = np.empty((len(TUNINGS), 12, len(widths)), np.float32)
-    for bank, tuning in zip(banks, TUNINGS, strict=True):
+    banks = np.empty((len(tunings), 12, len(widths)), np.float32)
+    for bank, tuning in zip(banks, tunings, strict=True):
         pitch = semitones[:-1] - tuning
         distance = (pitch % 12).astype(np.float32) - classes
         distance -= 12 * np.round(distance / 12)
@@ -28,25 +27,47 @@ def _filters(sr: int, n_fft: int) -> NDArray[np.float32]:
     return banks
 
 
-def _divide(x: Tensor, size: Tensor) -> Tensor:
-    return x / size.masked_fill_(size < _TINY, 1)
+def of_spectrum(spectrum: Tensor, sr: float, tuning: Tuning) -> Tensor:
+    """(clips, frames, bins) to (clips, frames, 12)."""
+    filters = table(spectrum.device, _filters, sr, 2 * (spectrum.shape[2] - 1), tabulated(tuning))
+    return for_each_clip(filters, tuning, len(spectrum)).bmm(spectrum.mT).mT
 
 
-def chroma(spectrum_blocks: list[Tensor], sr: int, tuning: Tensor) -> Tensor:
-    """(clips, frames, 12), each frame scaled to a maximum of 1."""
-    n_fft = 2 * (spectrum_blocks[0].shape[2] - 1)
-    filters = table(tuning.device, _filters, sr, n_fft).index_select(0, tuning)
-    energy = join([filters.bmm(block.mT) for block in spectrum_blocks], 2)
-    return _divide(energy, energy.amax(1, keepdim=True)).mT
+def _times(x: Tensor, matrix: Tensor) -> Tensor:
+    """``x @ matrix``, with time along memory. Sums and maxima over so few bins are several times as fast that way."""
+    return matrix.to(x.dtype).T.expand(x.shape[0], -1, -1).bmm(x.mT).mT
 
 
-def _circles() -> NDArray[np.float64]:
-    """Where each third of a semitone, from C, lies on the circles of fifths, minor thirds and major thirds."""
-    pitch_class = (np.arange(36) + 1) // 3 % 12
-    angles = np.pi * pitch_class[:, None] * np.array([7 / 6, 3 / 2, 2 / 3])
-    return (np.stack([np.sin(angles), np.cos(angles)], 2) * np.array([1, 1, 0.5])[:, None]).reshape(36, 6)
+def _classes(n_bins: int, bins_per_octave: int, fmin: float, n_chroma: int) -> NDArray[np.float64]:
+    """Which pitch class, from C, each constant-Q bin lies nearest to: (n_bins, n_chroma)."""
+    per_class = bins_per_octave // n_chroma
+    first = round((12 * np.log2(fmin / 440) + 69) % 12 * (n_chroma / 12))
+    return np.eye(n_chroma)[((np.arange(n_bins) + per_class // 2) // per_class + first) % n_chroma]
 
 
-def tonal_centroid(octave: Tensor) -> Tensor:
-    """Constant-Q magnitudes folded into one octave (clips, frames, 36) to tonnetz (clips, frames, 6)."""
-    return _divide(octave @ table(octave.device, _circles), octave.sum(2, keepdim=True))
+def of_constant_q(magnitude: Tensor, bins_per_octave: int, fmin: float, n_chroma: int, threshold: float) -> Tensor:
+    """(clips, frames, bins) to (clips, frames, n_chroma), with zeros for what lies below ``threshold``."""
+    energy = _times(magnitude, table(magnitude.device, _classes, magnitude.shape[2], bins_per_octave, fmin, n_chroma))
+    return energy.masked_fill_(energy < threshold, 0)
+
+
+def normalised(chroma: Tensor, norm: float | None) -> Tensor:
+    """Each frame divided by its ``norm``-norm."""
+    if norm is None:
+        return chroma
+    size = chroma.abs()
+    largest = size.amax(2, keepdim=True)
+    if norm != np.inf:  # relative to the largest, so that no power underflows
+        largest = torch.linalg.vector_norm(divide(size, largest), norm, 2, keepdim=True).mul_(largest)
+    return divide(chroma, largest)
+
+
+def _circles(n_chroma: int) -> NDArray[np.float64]:
+    """Where each pitch class, from C, lies on the circles of fifths, minor thirds and major thirds."""
+    angles = np.pi * np.arange(n_chroma)[:, None] * (12 / n_chroma) * np.array([7 / 6, 3 / 2, 2 / 3])
+    return (np.stack([np.sin(angles), np.cos(angles)], 2) * np.array([1, 1, 0.5])[:, None]).reshape(n_chroma, 6)
+
+
+def tonal_centroid(chroma: Tensor) -> Tensor:
+    """(clips, frames, n_chroma) to tonnetz (clips, frames, 6)."""
+    return divide(_times(chroma, table(chroma.device, _circles, chroma.shape[2])), chroma.abs().sum(2, keepdim=True))

@@ -25,6 +25,12 @@ def _response(factor: int) -> NDArray[np.complex128]:
     return np.fft.rfft(np.fft.ifftshift(taps))[: _BLOCK // 2 + 1] / (np.sqrt(factor) * _BLOCK)
 
 
+def _start(y: Tensor, factor: int) -> Tensor:
+    """The first samples, from soxr itself. Beyond a factor of 2 it works in stages, each of which cuts the ringing."""
+    head = torch.nn.functional.pad(y, (0, 2 * _MARGIN * factor - y.shape[1])).numpy(force=True)
+    return torch.from_numpy(soxr.resample(head.T, factor, 1, "HQ")[:_MARGIN].T * factor**0.5).to(y.device)
+
+
 def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Tensor | None]:
     """``librosa.resample(y, orig_sr=factor, target_sr=1, scale=True)`` for each clip, and the new lengths."""
     n = y.shape[1]
@@ -36,6 +42,8 @@ def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Te
         filtered = torch.fft.irfft(torch.fft.rfft(block).narrow(2, 0, len(response)) * response, norm="forward")
         parts.append(filtered.narrow(2, _MARGIN, step))
     out = join(parts).flatten(1).narrow(1, 0, size)
+    if factor > 2:
+        out[:, :_MARGIN] = _start(y, factor)[:, :size]
     # soxr rounds the length to the nearest sample; librosa rounds it up and pads with a zero.
     if lengths is None:
         if (n + factor // 2) // factor < size:

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from featstore.dsp import mel, spectrum
+from featstore.dsp.framing import Framing
+from featstore.dsp.layout import samples_under
 from featstore.dsp.melscale import MelScale
 from featstore.dsp.tables import cached
 
@@ -16,11 +18,11 @@ NNAUDIO_MAX_N_FFT = 4096
 
 
 class Frontend(NamedTuple):
-    transform: Callable[[Tensor], Tensor]  # a view of overlapping frames to their complex spectra
+    transform: Callable[[Tensor, Framing], Tensor]  # a view of overlapping frames to their complex spectra
     mel: Callable[[Tensor, MelScale], Tensor]
 
-    def power(self, frames: Tensor) -> Tensor:
-        return spectrum.power_(self.transform(frames))
+    def power(self, frames: Tensor, framing: Framing) -> Tensor:
+        return spectrum.power_(self.transform(frames, framing))
 
 
 def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.Module:
@@ -34,17 +36,14 @@ def _mel_basis(device: torch.device, scale: MelScale) -> Tensor:
     with warnings.catch_warnings(action="ignore"):  # about empty filters, of which we warn ourselves
         from nnAudio.features.mel import get_mel
 
-        return torch.from_numpy(get_mel(*scale)).T.to(device)
+        return torch.from_numpy(get_mel(*scale[:-1], norm=1 if scale.norm else None)).T.to(device)
 
 
-def _nnaudio_transform(frames: Tensor) -> Tensor:
-    n_clips, n_frames, n_fft = frames.shape
-    if n_fft > NNAUDIO_MAX_N_FFT:
-        return spectrum.fourier(frames)
-    hop_length = frames.stride(1)
-    audio = frames.as_strided((n_clips, (n_frames - 1) * hop_length + n_fft), (frames.stride(0), 1))
-    layer = cached(frames.device, _stft_layer, n_fft, hop_length)
-    return torch.view_as_complex(layer(audio).transpose(1, 2).contiguous())
+def _nnaudio_transform(frames: Tensor, framing: Framing) -> Tensor:
+    if framing.n_fft > NNAUDIO_MAX_N_FFT or not framing.plain_hann:
+        return spectrum.fourier(frames, framing)
+    layer = cached(frames.device, _stft_layer, framing.n_fft, framing.hop_length)
+    return torch.view_as_complex(layer(samples_under(frames)).transpose(1, 2).contiguous())
 
 
 def _nnaudio_mel(power: Tensor, scale: MelScale) -> Tensor:

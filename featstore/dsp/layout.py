@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 CPU_BLOCK = 7 << 17  # values that one step works on: a few such arrays stay in a core's cache
 CUDA_BLOCK = 1 << 26
+TINY = torch.finfo(torch.float32).tiny
 
 
 class Frames(NamedTuple):
@@ -85,6 +87,36 @@ def frame_blocks(signal: Sequence[Tensor], width: int, step: int, count: int) ->
             start, stop = start - size, stop - size
         blocks.append(join(parts).unfold(1, width, step))
     return blocks
+
+
+def samples_under(frames: Tensor) -> Tensor:
+    """The samples (clips, samples) of which a block from ``frame_blocks`` is a view."""
+    n_clips, n_frames, width = frames.shape
+    return frames.as_strided((n_clips, (n_frames - 1) * frames.stride(1) + width), frames.stride()[::2])
+
+
+def overlap_add(hops: Tensor, frames: Tensor, first: int = 0) -> None:
+    """Add ``frames`` (clips, frames, width) into a signal (clips, hops, hop_length), a hop apart from hop ``first``."""
+    for offset, part in enumerate(frames.split(hops.shape[2], 2), first):
+        hops[:, offset : offset + part.shape[1], : part.shape[2]].add_(part)
+
+
+def clip_groups(x: Tensor, values_per_clip: int) -> Sequence[Tensor]:
+    """``x`` (clips, ...) in groups of as many whole clips as fit a block."""
+    size = max((CUDA_BLOCK if x.is_cuda else CPU_BLOCK) // values_per_clip, 1)
+    return x.split(size) if x.shape[0] > size else [x]
+
+
+def new_values(like: Tensor, *shape: int) -> Tensor:
+    """An empty tensor for a large result, with the type and device of ``like``."""
+    if like.is_cpu:  # NumPy asks for huge pages, which spares a fault for every 4 KB written
+        return torch.from_numpy(np.empty(shape, np.complex64 if like.is_complex() else np.float32))
+    return like.new_empty(shape)
+
+
+def divide(x: Tensor, size: Tensor) -> Tensor:
+    """``x / size``, but ``x`` itself where ``size`` is all but zero. Overwrites ``size``."""
+    return x / size.masked_fill_(size < TINY, 1)
 
 
 def join(parts: list[Tensor], dim: int = 1) -> Tensor:

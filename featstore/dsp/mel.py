@@ -1,11 +1,15 @@
-"""Mel filters (Slaney's scale and area normalisation), decibels and cepstra."""
+"""Mel filters, decibels and cepstra."""
+
+import math
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import Frames
+from featstore.dsp.arrays import Values, library
 from featstore.dsp.melscale import MelScale
 from featstore.dsp.tables import cached, table
 
@@ -14,13 +18,9 @@ _FEW_FRAMES = 100
 
 def _bands(device: torch.device, scale: MelScale, size: int) -> list[tuple[slice, Tensor]]:
     """The filter matrix without its zeros: for each run of ``size`` filters, its bins and its weights."""
-    hz, all_corners = np.fft.rfftfreq(scale.n_fft, 1 / scale.sr)[:, None], scale.corners()
     bands = []
     for first in range(0, scale.n_mels, size):
-        corners = all_corners[first : first + size + 2]
-        left, centre, right = corners[:-2], corners[1:-1], corners[2:]
-        triangles = np.minimum((hz - left) / (centre - left), (right - hz) / (right - centre))
-        band = triangles.clip(min=0) * 2 / (right - left)
+        band = scale.filters(first, size)
         used = np.flatnonzero(band.any(1))
         low, high = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 1)
         bands.append((slice(low, high), torch.from_numpy(band[low:high].astype(np.float32)).to(device)))
@@ -35,18 +35,60 @@ def mel(power: Tensor, scale: MelScale) -> Tensor:
     return torch.cat([rows[:, bins].mm(weights) for bins, weights in bands], 1).view(*power.shape[:2], -1)
 
 
-def decibels(power: Frames) -> Tensor:
-    """``librosa.power_to_db``: no lower than -100 dB, nor than 80 dB below each clip's peak."""
-    floor = (power.filled(0).amax((1, 2), keepdim=True) * 1e-8).clamp_(min=1e-10)
-    return torch.maximum(power.values, floor).log10_().mul_(10)
+def decibels(
+    x: Values,
+    axes: tuple[int, ...] = (1, 2),
+    *,
+    factor: int = 10,
+    ref: float | None = 1,
+    amin: float = 1e-10,
+    top_db: float | None = 80,
+) -> Values:
+    """``librosa.power_to_db``, with the peak taken over ``axes``. A ``ref`` of None is that peak."""
+    xp = library(x)
+    level = xp.log10(x.clip(amin, math.inf))
+    level *= factor
+    if ref is None:
+        level = level - xp.amax(level, axes, keepdims=True)
+    elif ref != 1 or amin > 1:
+        level -= float(factor * np.log10(np.float32(max(ref, amin))))  # rounded as the levels are, so ref gives 0
+    if top_db is None:
+        return level
+    peak = xp.amax(level, axes, keepdims=True)
+    return level.clip(peak - top_db, peak)
 
 
-def _cosines(n_mels: int, n_mfcc: int) -> NDArray[np.float64]:
-    order = np.arange(n_mfcc)
-    basis = np.cos(np.pi * (np.arange(n_mels)[:, None] + 0.5) * order / n_mels)
-    return basis * np.sqrt(np.where(order == 0, 1, 2) / n_mels)
+class Cepstrum(NamedTuple):
+    """The first ``n_mfcc`` coefficients of a DCT, weighted by a lifter."""
+
+    n_mels: int
+    n_mfcc: int
+    dct_type: int = 2
+    norm: str | None = "ortho"
+    lifter: float = 0
+
+    def matrix(self) -> NDArray[np.float64]:
+        """(n_mels, n_mfcc)"""
+        size, band, order = self.n_mels, np.arange(self.n_mels)[:, None], np.arange(self.n_mfcc)
+        # Each type mirrors the bands, and the coefficients, either about an end or about half a step beyond it.
+        band_shift, order_shift = {1: (0, 0), 2: (0.5, 0), 3: (0, 0.5)}[self.dct_type]
+        period = size - (self.dct_type == 1)
+        basis = 2 * np.cos(np.pi * (band + band_shift) * (order + order_shift) / period)
+        band_on_axis, order_on_axis = (band + band_shift) % period == 0, (order + order_shift) % period == 0
+        if self.norm:
+            basis /= np.sqrt(2 * period * (1 + band_on_axis) * (1 + order_on_axis))
+        else:
+            basis /= 1 + band_on_axis
+        return basis * (1 + self.lifter / 2 * np.sin(np.pi * (order + 1) / self.lifter)) if self.lifter else basis
 
 
-def cepstrum(db: Tensor, n_mfcc: int) -> Tensor:
-    """The first coefficients of the orthonormal DCT-II along the last axis."""
-    return db @ table(db.device, _cosines, db.shape[-1], n_mfcc)
+@lru_cache(maxsize=8)
+def _cosines(kind: Cepstrum) -> NDArray[np.float32]:
+    return kind.matrix().astype(np.float32)
+
+
+def cepstrum(db: Values, kind: Cepstrum) -> Values:
+    """(..., frames, n_mels) to (..., frames, n_mfcc)."""
+    if isinstance(db, np.ndarray):
+        return (_cosines(kind).T @ db.mT).mT
+    return db @ table(db.device, Cepstrum.matrix, kind)

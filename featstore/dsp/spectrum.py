@@ -1,53 +1,77 @@
 """The short-time Fourier transform, with librosa's centring."""
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from featstore.dsp.framing import Framing
 from featstore.dsp.layout import frame_blocks, lengths_of
-from featstore.dsp.tables import table
+from featstore.dsp.tables import cached
 
 
-def hann(n: int) -> NDArray[np.float64]:
-    """The periodic Hann window."""
-    return 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(n) / n)
+def _window(device: torch.device, framing: Framing, dtype: torch.dtype) -> Tensor:
+    return torch.from_numpy(framing.weights()).to(dtype).to(device)
 
 
-def frame_counts(lengths: Tensor | None, hop_length: int) -> Tensor | None:
-    return None if lengths is None else lengths // hop_length + 1
+def window(device: torch.device, framing: Framing, dtype: torch.dtype = torch.float32) -> Tensor:
+    return cached(device, _window, framing, dtype)
 
 
-def _reflected(y: Tensor, lengths: Tensor | None, half: int) -> Tensor:
-    """Each clip extended at both of its own ends. One shorter than ``half`` reflects back and forth."""
+def frame_counts(lengths: Tensor | None, framing: Framing) -> Tensor | None:
+    return None if lengths is None else (lengths - framing.shortest).clamp_(min=0) // framing.hop_length + 1
+
+
+def _extended_each(y: Tensor, lengths: Tensor | None, margin: int, *, reflect: bool) -> Tensor:
+    """Each clip extended at both of its own ends. One shorter than ``margin`` reflects back and forth."""
     last = lengths_of(y, lengths) - 1
-    steps = torch.arange(1, half + 1, device=y.device)
-    outside = torch.cat([-steps.expand(len(y), -1), last + steps], 1)
-    inside = last - (outside % (2 * last).clamp_(min=1) - last).abs_()
-    zeros = y.new_zeros(len(y), half)
-    return torch.cat([zeros, y, zeros], 1).scatter_(1, outside + half, y.gather(1, inside))
+    steps = torch.arange(1, margin + 1, device=y.device)
+    outside = torch.cat([-steps.expand(y.shape[0], -1), last + steps], 1)
+    inside = last - (outside % (2 * last).clamp_(min=1) - last).abs_() if reflect else last * (outside > 0)
+    zeros = y.new_zeros(y.shape[0], margin)
+    return torch.cat([zeros, y, zeros], 1).scatter_(1, outside + margin, y.gather(1, inside))
 
 
-def centred_frames(
-    y: Tensor, lengths: Tensor | None, n_fft: int, hop_length: int, *, reflect: bool = False
-) -> list[Tensor]:
-    """Blocks of overlapping frames (clips, frames, n_fft) of ``y``, extended by zeros or by each clip's reflection."""
-    half, size = n_fft // 2, y.shape[1]
-    count = size // hop_length + 1
-    if not reflect:
-        zeros = y.new_zeros(y.shape[0], half)
-        return frame_blocks([zeros, y, zeros], n_fft, hop_length, count)
-    if lengths is None and size > half:
-        return frame_blocks([y[:, 1 : half + 1].flip(1), y, y[:, -half - 1 : -1].flip(1)], n_fft, hop_length, count)
-    return frame_blocks([_reflected(y, lengths, half)], n_fft, hop_length, count)
+def extended(y: Tensor, lengths: Tensor | None, framing: Framing) -> list[Tensor]:
+    """The pieces (clips, samples) that, laid end to end, are ``y`` with the padding that its frames need."""
+    (n_clips, size), margin = y.shape, framing.margin
+    if not margin:
+        return [y, y.new_zeros(n_clips, framing.n_fft - size)] if size < framing.n_fft else [y]
+    if framing.pad_mode == "constant":
+        zeros = y.new_zeros(n_clips, margin)
+        return [zeros, y, zeros]
+    if lengths is None and framing.pad_mode == "edge":
+        return [y[:, :1].expand(-1, margin), y, y[:, -1:].expand(-1, margin)]
+    if lengths is None and size > margin:
+        return [y[:, 1 : margin + 1].flip(1), y, y[:, -margin - 1 : -1].flip(1)]
+    return [_extended_each(y, lengths, margin, reflect=framing.pad_mode == "reflect")]
 
 
-def fourier(frames: Tensor) -> Tensor:
-    """The complex spectrum of each frame under a Hann window."""
-    return torch.fft.rfft(frames * table(frames.device, hann, frames.shape[2]))
+def frames(y: Tensor, lengths: Tensor | None, framing: Framing) -> list[Tensor]:
+    """Blocks of overlapping frames (clips, frames, n_fft) of ``y``."""
+    return frame_blocks(extended(y, lengths, framing), framing.n_fft, framing.hop_length, framing.count(y.shape[1]))
+
+
+def fourier(frames: Tensor, framing: Framing) -> Tensor:
+    """The complex spectrum of each frame."""
+    return torch.fft.rfft(frames * window(frames.device, framing))
+
+
+def exact_fourier(frames: Tensor, framing: Framing) -> Tensor:
+    """``fourier`` in double precision, rounded afterwards as in librosa. It resolves bins 130 dB below the peak."""
+    weighted = frames.double().mul_(window(frames.device, framing, torch.float64))
+    return torch.fft.rfft(weighted).to(torch.complex64)
 
 
 def power_(spectrum: Tensor) -> Tensor:
     """Squared magnitudes. Overwrites ``spectrum``."""
     parts = torch.view_as_real(spectrum)
     return torch.add(*parts.mul_(parts).unbind(-1))
+
+
+def raised(power: Tensor, exponent: float) -> Tensor:
+    """From squared magnitudes to the magnitudes to the power of ``exponent``."""
+    if exponent == 2:
+        return power
+    if not power.requires_grad:
+        return power.pow(exponent / 2)
+    lifted = power + torch.finfo(power.dtype).tiny  # the slope at zero is infinite
+    return lifted.sqrt() if exponent == 1 else lifted.pow(exponent / 2) * power.detach().sign()

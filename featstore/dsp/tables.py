@@ -25,7 +25,7 @@ def cached(device: torch.device, make: Callable[..., _T], *args: Hashable) -> _T
     """``make(device, *args)``, which is kept until the cache is full. A full cache is emptied."""
     key = (device, make, args)
     if (entry := _cache.get(key)) is None:
-        with _lock:
+        with _lock, torch.inference_mode(False):  # autograd refuses tensors that were made in inference mode
             if (entry := _cache.get(key)) is None:
                 entry = (value := make(device, *args)), _tensors_in(value)
                 size = sum(tensor.nbytes for _, tensors in (entry, *_cache.values()) for tensor in tensors)

@@ -4,6 +4,7 @@ A tuning is an index into ``TUNINGS``, so that filter banks can be tabulated and
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from featstore.dsp import order
 from featstore.dsp.layout import join
 
 TUNINGS = np.linspace(-0.5, 0.5, 101)[:-1]  # in fractions of a bin
+Tuning = Tensor | float  # each clip's index into TUNINGS, or one given deviation for all
 _IN_TUNE = 50
 _LOWEST_HZ, _HIGHEST_HZ = 150, 4000
 _THRESHOLD = 0.1  # of the frame's strongest bin
@@ -30,13 +32,24 @@ class Peaks(NamedTuple):
     strongest: Tensor  # the power in the frame's strongest bin
 
 
-def find_peaks(power_blocks: list[Tensor], hz_per_bin: float) -> Peaks:
+def tabulated(tuning: Tuning) -> float | None:
+    """The one deviation for which filters must be made, or None for all of ``TUNINGS``."""
+    return None if isinstance(tuning, Tensor) else tuning
+
+
+def for_each_clip(filters: Tensor, tuning: Tuning, n_clips: int) -> Tensor:
+    """From the ``tabulated`` filters (tunings, ...) to (clips, ...)."""
+    chosen = filters.index_select(0, tuning) if isinstance(tuning, Tensor) else filters
+    return chosen.expand(n_clips, *filters.shape[1:])
+
+
+def find_peaks(power_blocks: Iterable[Tensor], hz_per_bin: float) -> Peaks:
     """The peaks that count in the magnitude spectrum. Those that count in the power spectrum are among them."""
-    n_bins = power_blocks[0].shape[2]
-    low = min(math.ceil(_LOWEST_HZ / hz_per_bin), n_bins - 2)
-    width = max(min(math.ceil(_HIGHEST_HZ / hz_per_bin), n_bins - 1) - low, 1)
     found = []
     for power in power_blocks:
+        n_bins = power.shape[2]
+        low = min(math.ceil(_LOWEST_HZ / hz_per_bin), n_bins - 2)
+        width = max(min(math.ceil(_HIGHEST_HZ / hz_per_bin), n_bins - 1) - low, 1)
         rows = power.flatten(0, 1)
         strongest = rows.amax(1)
         below, centre, above = (rows.narrow(1, low + step, width) for step in (-1, 0, 1))
@@ -52,16 +65,20 @@ def find_peaks(power_blocks: list[Tensor], hz_per_bin: float) -> Peaks:
     return Peaks(*(join(list(parts), 0) for parts in zip(*found, strict=True)))
 
 
-def estimate(peaks: Peaks, n_clips: int, hz_per_bin: float, *, bins_per_octave: int, squared: bool) -> Tensor:
-    """The commonest deviation among the stronger half of each clip's peaks: (clips,) indices into ``TUNINGS``.
+def in_power(peaks: Peaks) -> Peaks:
+    """The peaks of the power spectrum."""
+    strong = order.where_greater(peaks.centre, peaks.strongest * _THRESHOLD)
+    return Peaks(*(values.index_select(0, strong) for values in peaks))
 
-    ``squared`` chooses the power spectrum over the magnitude spectrum.
-    """
-    if squared:
-        strong = order.where_greater(peaks.centre, peaks.strongest * _THRESHOLD)
-        clip, column, below, centre, above = (values.index_select(0, strong) for values in peaks[:5])
-    else:
-        clip, column, below, centre, above = *peaks[:2], *(values.sqrt() for values in peaks[2:5])
+
+def in_magnitude(peaks: Peaks) -> Peaks:
+    """The peaks of the magnitude spectrum."""
+    return peaks._replace(below=peaks.below.sqrt(), centre=peaks.centre.sqrt(), above=peaks.above.sqrt())
+
+
+def estimate(peaks: Peaks, n_clips: int, hz_per_bin: float, bins_per_octave: int) -> Tensor:
+    """The commonest deviation among the stronger half of each clip's peaks: (clips,) indices into ``TUNINGS``."""
+    clip, column, below, centre, above, _ = peaks
     clip = clip.long()
 
     # The vertex of the parabola through the three bins.

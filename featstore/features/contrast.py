@@ -2,10 +2,12 @@
 
 from typing import Any
 
+import numpy as np
+
 from featstore import dsp
 from featstore.audio.convert import MAX_RATE
-from featstore.features.feature import Array, Tolerance, limited
-from featstore.features.reference import error_in_time_mean
+from featstore.features.feature import Array, Tolerance, limited, optional
+from featstore.features.reference import error_in_time_mean, error_of_peak
 from featstore.features.stft import Spectral
 
 
@@ -13,17 +15,27 @@ class Contrast(Spectral):
     fmin: float = limited(200.0, 0, MAX_RATE / 2)
     n_bands: int = limited(6, 1, 16)
     quantile: float = limited(0.02, 0.001, 0.5)
-    tolerance = Tolerance(error_in_time_mean, 0.02, "dB")
+    linear: bool = optional(False)
+
+    @property
+    def tolerance(self) -> Tolerance:  # type: ignore[override]
+        return Tolerance(error_of_peak, 1e-4, "of peak") if self.linear else Tolerance(error_in_time_mean, 0.02, "dB")
+
+    @property
+    def _hz(self) -> Array:
+        return np.fft.rfftfreq(self.n_fft, 1 / self.sr)
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        frames, power = batch.frames(self.n_fft, self.hop_length), batch.power(self.n_fft, self.hop_length)
-        counts = batch.frame_counts(self.hop_length)
-        return dsp.contrast.contrast(frames, power, counts, self.sr, self.fmin, self.n_bands, self.quantile)
+        framing, bands = self.framing, dsp.contrast.octaves(self._hz, self.fmin, self.n_bands, self.quantile)
+        blocks = zip(batch.frames(framing), batch.power(framing), strict=True)
+        extremes = batch.joined([dsp.contrast.exact_extremes(*block, framing, bands) for block in blocks], framing)
+        return extremes._replace(values=dsp.contrast.contrast(extremes.values, linear=self.linear))
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa.feature import spectral_contrast
 
-        return spectral_contrast(y=y, **vars(self)).T
+        # librosa 1.0.1 rounds the frequencies to single precision, which can move a bin on a band's edge.
+        return spectral_contrast(**vars(self) | self.framed(y), freq=self._hz).T
 
     def check(self) -> None:
         super().check()

@@ -1,36 +1,58 @@
-"""``mel``, ``logmel`` and ``mfcc``."""
+"""``mel`` and ``logmel``, and the mel bands that other features share."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featstore import dsp
 from featstore.audio.convert import MAX_RATE
+from featstore.dsp.framing import PAD_MODES
 from featstore.dsp.melscale import MelScale, empty_filters
-from featstore.features.feature import Array, Bands, Tolerance, limited
-from featstore.features.reference import error_in_decibels, error_near_peak, largest_error
+from featstore.features.feature import Array, Bands, Tolerance, limited, optional
+from featstore.features.reference import error_in_decibels, error_near_peak
 from featstore.features.stft import Spectral
 
+if TYPE_CHECKING:
+    from torch import Tensor
+
 _EPSILON = 2.22e-16  # what the DCASE baseline adds before the logarithm
+MEL_NORMS = ("slaney", None)
 
 
-class Mel(Spectral):
+class MelBands(Spectral):
+    """A function, ``compress``, of the mel spectrogram. librosa's ``norm`` and ``power`` mean other things in some."""
+
     n_mels: int = limited(128, 1, 2048)
     fmin: float = limited(0.0, 0, MAX_RATE / 2)
     fmax: float | None = limited(None, 1, MAX_RATE / 2)
-    tolerance = Tolerance(error_in_decibels, 0.02, "dB")
+    htk: bool = optional(False)
+
+    @property
+    def filter_norm(self) -> str | None:
+        raise NotImplementedError
+
+    @property
+    def exponent(self) -> float:
+        """Of the magnitudes that are filtered."""
+        return 2
 
     @property
     def scale(self) -> MelScale:
-        return MelScale(self.sr, self.n_fft, self.n_mels, self.fmin, self.fmax or self.sr / 2)
+        fmax = self.fmax or self.sr / 2
+        return MelScale(self.sr, self.n_fft, self.n_mels, self.fmin, fmax, self.htk, self.filter_norm)
+
+    def compress(self, energy: "Tensor") -> "Tensor":
+        """What becomes of the mel spectrogram (clips, frames, n_mels). It must carry gradients, for ``nn.Extract``."""
+        return energy
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        return batch.mel(self.hop_length, self.scale)
+        energy = batch.mel(self.framing, self.scale, self.exponent)
+        return energy._replace(values=self.compress(energy.values))
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa.feature import melspectrogram
 
-        return melspectrogram(y=y, hop_length=self.hop_length, **self.scale._asdict(), **librosa_options).T
+        return melspectrogram(**self.scale._asdict() | self.framed(y), power=self.exponent).T
 
     def check(self) -> None:
         super().check()
@@ -59,41 +81,51 @@ class Mel(Spectral):
         return Bands(slice(0, self.n_mels), ((corners[:-1] + corners[1:]) / 2).clip(0, self.sr / 2), "power")
 
 
-class LogMel(Mel):
+class RaisedMelBands(MelBands):
+    power: float = optional(2.0, 0.5, 4)
+
+    @property
+    def exponent(self) -> float:
+        return self.power
+
+
+class _Filtered(RaisedMelBands):
+    norm: str | None = optional("slaney", choices=MEL_NORMS)
+
+    @property
+    def filter_norm(self) -> str | None:
+        return self.norm
+
+
+class Mel(_Filtered):
+    tolerance = Tolerance(error_in_decibels, 0.02, "dB")
+
+    @property
+    def bands(self) -> Bands | None:
+        if not (bands := super().bands) or self.power not in (1, 2):
+            return None
+        return bands._replace(scale="magnitude") if self.power == 1 else bands
+
+
+class LogMel(_Filtered):
     """As the DCASE baseline computes it."""
 
     n_fft: int = limited(1024, 16, 65_536)
+    pad_mode: str = optional("reflect", choices=PAD_MODES)
     tolerance = Tolerance(error_near_peak, 0.02, "dB")
 
+    def compress(self, energy: "Tensor") -> "Tensor":
+        return energy.add(_EPSILON).log10_().mul_(20 / self.power)
+
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        frontend, blocks = batch.frontend, batch.frames(self.n_fft, self.hop_length, reflect=True)
-        levels = [frontend.mel(frontend.power(block), self.scale).add_(_EPSILON).log10_().mul_(10) for block in blocks]
-        return batch.joined(levels, self.hop_length)
+        """Block by block, since no other feature is likely to want this spectrum."""
+        frontend, framing, scale = batch.frontend, self.framing, self.scale
+        spectra = (dsp.spectrum.raised(frontend.power(block, framing), self.power) for block in batch.frames(framing))
+        return batch.joined([self.compress(frontend.mel(block, scale)) for block in spectra], framing)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
-        return 10 * np.log10(super().reference(y, pad_mode="reflect") + _EPSILON)
+        return 20 / self.power * np.log10(super().reference(y) + _EPSILON)
 
     @property
     def bands(self) -> Bands | None:
         return (bands := super().bands) and bands._replace(scale="dB")
-
-
-class Mfcc(Mel):
-    n_mfcc: int = limited(40, 1, 2048)
-    tolerance = Tolerance(largest_error, 0.01)
-    plot_scale = "symlog"  # the first coefficient dwarfs the rest
-    bands = None
-
-    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        energy = super().compute(batch)
-        return energy._replace(values=dsp.mel.cepstrum(dsp.mel.decibels(energy), self.n_mfcc))
-
-    def reference(self, y: Array, **librosa_options: Any) -> Array:
-        from librosa.feature import mfcc
-
-        return mfcc(y=y, **vars(self)).T
-
-    def check(self) -> None:
-        super().check()
-        if self.n_mfcc > self.n_mels:
-            raise ValueError(f"n_mfcc is {self.n_mfcc}, but cannot exceed n_mels ({self.n_mels})")

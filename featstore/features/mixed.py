@@ -8,11 +8,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 from featstore import dsp
+from featstore.features.chroma import Chroma
+from featstore.features.constantq import Tonnetz
 from featstore.features.contrast import Contrast
 from featstore.features.feature import Array, Bands, Feature, limited
-from featstore.features.mel import Mel, Mfcc
+from featstore.features.mel import Mel
+from featstore.features.mfcc import Mfcc
 from featstore.features.stft import Spectral
-from featstore.features.tonal import Chroma, Tonnetz
 
 
 class Mixed(Spectral):
@@ -25,7 +27,7 @@ class Mixed(Spectral):
 
     @cached_property
     def parts(self) -> dict[str, tuple[Feature, slice]]:
-        stft = (self.sr, self.n_fft, self.hop_length)
+        stft = (self.sr, *self.framing)
         parts = {
             "mfcc": Mfcc(*stft, n_mels=self.n_mels, n_mfcc=self.n_mfcc),
             "chroma": self.chroma(*stft),
@@ -85,7 +87,7 @@ class _HarmonicTonnetz(Tonnetz):
 
         return super().reference(harmonic(y), **librosa_options)
 
-    def close_tunings(self, y: Array) -> Iterable[float]:
+    def close_tunings(self, y: Array) -> Iterable[float] | None:
         from librosa.effects import harmonic
 
         return super().close_tunings(harmonic(y))

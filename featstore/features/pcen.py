@@ -1,39 +1,53 @@
 """``pcen`` and ``pcen-image``: the mel spectrogram under per-channel energy normalisation."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from featstore import dsp
-from featstore.features.feature import Array, Bands, Tolerance, limited
-from featstore.features.mel import Mel
+from featstore.features.feature import Array, Bands, Tolerance, limited, optional
+from featstore.features.mel import MEL_NORMS, MelBands
 from featstore.features.reference import error_of_peak, largest_error
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _INPUT_SCALE = 2.0**31  # the scale that librosa's defaults are meant for
 
 
-class Pcen(Mel):
+class Pcen(MelBands):
     gain: float = limited(0.98, 0, 2)
     bias: float = limited(2.0, 0.001, 1000)
     power: float = limited(0.5, 0.001, 2)
     time_constant: float = limited(0.4, 0.001, 1000)
+    eps: float = optional(1e-6, 1e-12, 1e6)
+    b: float | None = optional(None, 1e-6, 1)
+    norm: str | None = optional("slaney", choices=MEL_NORMS)
     tolerance = Tolerance(error_of_peak, 1e-3, "of peak")
 
     @property
-    def _compression(self) -> dict[str, Any]:
-        return {"gain": self.gain, "bias": self.bias, "power": self.power}
+    def filter_norm(self) -> str | None:
+        return self.norm
 
-    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        energy, frames = super().compute(batch), self.time_constant * self.sr / self.hop_length
-        values = dsp.pcen.pcen(energy.values * _INPUT_SCALE, frames_per_time_constant=frames, **self._compression)
-        return energy._replace(values=values)
+    @property
+    def _compression(self) -> dict[str, Any]:
+        return {"gain": self.gain, "bias": self.bias, "power": self.power, "eps": self.eps}
+
+    def compress(self, energy: "Tensor") -> "Tensor":
+        b = self.b or dsp.pcen.smoothing_weight(self.time_constant * self.sr / self.hop_length)
+        return dsp.pcen.pcen(energy * _INPUT_SCALE, b=b, **self._compression)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa import pcen
 
         energy = super().reference(y).T * _INPUT_SCALE
         return pcen(
-            energy, sr=self.sr, hop_length=self.hop_length, time_constant=self.time_constant, **self._compression
+            energy,
+            sr=self.sr,
+            hop_length=self.hop_length,
+            time_constant=self.time_constant,
+            b=self.b,
+            **self._compression,
         ).T
 
     @property

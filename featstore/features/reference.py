@@ -14,7 +14,7 @@ def largest_error(ours: Array, theirs: Array) -> float:
 
 
 def error_of_peak(ours: Array, theirs: Array) -> float:
-    return largest_error(ours, theirs) / (float(theirs.max()) or 1)
+    return largest_error(ours, theirs) / (float(np.abs(theirs).max()) or 1)
 
 
 def error_near_peak(ours: Array, theirs: Array) -> float:

@@ -3,8 +3,9 @@ import torch
 
 from featstore import extract
 from featstore.audio.convert import resample
+from featstore.compute.tensors import _takers
 from featstore.features import FEATURES, reference
-from featstore.features.recipes import make_recipe, parameters_of
+from featstore.features.recipes import make_recipe
 
 RATES = [16_000, 22_050, 44_100, 48_000]
 FRONTENDS = ["fft", "nnaudio"]
@@ -31,7 +32,7 @@ def deviations(y, sr, names=tuple(FEATURES), *, device="cpu", frontend="fft", **
     """Each part of each feature against librosa."""
     found = {}
     for name, ours in extract(y, sr, list(names), device=device, frontend=frontend, **params).items():
-        recipe = make_recipe(name, sr, {key: value for key, value in params.items() if key in parameters_of(name)})
+        recipe = make_recipe(name, sr, {key: value for key, value in params.items() if name in _takers(key, names)})
         for deviation in reference.compare(ours.cpu().numpy(), resample(y, sr, recipe.sr), recipe):
             found[name, deviation.part] = deviation
     return found

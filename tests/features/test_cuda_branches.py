@@ -8,6 +8,7 @@ import featstore
 from featstore import extract
 from featstore.compute.engine import Engine
 from featstore.dsp import order, spectrum
+from featstore.dsp.framing import Framing
 from featstore.features import FEATURES
 from featstore.features.recipes import make_recipe
 from tests.features.signals import FRONTENDS, assert_equal_to_rounding, assert_within_tolerance, deviations, signal
@@ -53,9 +54,9 @@ def test_sorting_and_searching_equal_the_numpy_forms(monkeypatch):
 def test_one_large_block_equals_the_small_blocks_of_a_cpu(monkeypatch):
     clips = torch.from_numpy(np.stack([sound(seed, 12) for seed in range(3)]))
     expected = extract(clips, SR, list(FEATURES))
-    assert len(spectrum.centred_frames(clips, None, 2048, 512)) > 1
+    assert len(spectrum.frames(clips, None, Framing())) > 1
     StandInCuda().install(monkeypatch)
-    assert len(spectrum.centred_frames(clips, None, 2048, 512)) == 1
+    assert len(spectrum.frames(clips, None, Framing())) == 1
     for name, found in extract(clips, SR, list(FEATURES), device="cuda:1", frontend="fft").items():
         assert_equal_to_rounding(found, expected[name])
 

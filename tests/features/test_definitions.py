@@ -64,6 +64,38 @@ def test_a_new_feature_is_built_verified_and_plotted(level, shell):
     assert featstore.plot("pump.zarr").read_bytes().startswith(b"\x89PNG")
 
 
+def test_a_recipe_holds_an_optional_parameter_only_where_it_is_set():
+    released = {"n_fft": 1024, "hop_length": 512, "n_mels": 128, "fmin": 0.0, "fmax": None}
+    assert make_recipe("logmel", SR, {"center": "true", "pad_mode": "reflect"}).params == released
+    assert make_recipe("logmel", SR, {"htk": "true", "norm": "none"}).params == released | {"htk": True, "norm": None}
+    assert make_recipe("tonnetz", SR, {}).params == {"hop_length": 512}
+    with pytest.raises(UsageError, match="window is 'han', but must be one of hann, hamming"):
+        make_recipe("logmel", SR, {"window": "han"})
+
+
+def test_optional_parameters_are_built_kept_and_reset(shell):
+    for seed in range(2):
+        write(f"pump/{seed}.wav", sound(seed))
+    build = "featstore build --root pump --features centroid --device cpu"
+    assert shell(build).code == 0
+    usual = featstore.open("pump.zarr").recipe("centroid")
+    assert shell(f"{build} --set centroid.center=false --set centroid.window=hamming").code == 0
+    assert featstore.build("pump", device="cpu").cached == 2
+    store = featstore.open("pump.zarr")
+    expected = librosa.feature.spectral_centroid(y=sound(0), sr=SR, center=False, window="hamming")
+    np.testing.assert_allclose(store.read(store.clips()[0], "centroid"), expected.T, 1e-4)
+    assert featstore.verify("pump.zarr").ok
+    assert featstore.plot("pump.zarr").read_bytes().startswith(b"\x89PNG")
+    assert shell(f"{build} --set centroid.center=true --set centroid.window=hann").code == 0
+    assert featstore.open("pump.zarr").recipe("centroid") == usual
+
+
+def test_a_main_parameter_hides_an_optional_one_of_its_name():
+    found = extract(sound(0), SR, ["mel", "pcen"], power=0.25)
+    np.testing.assert_array_equal(found["mel"], extract(sound(0), SR, "mel"))
+    np.testing.assert_array_equal(found["pcen"], extract(sound(0), SR, "pcen", power=0.25))
+
+
 def test_stft_hops_a_quarter_of_n_fft_as_librosa_does():
     y = sound(0, 10)
     found, expected = extract(y, SR, feature="stft", n_fft=1024), abs(librosa.stft(y, n_fft=1024)).T

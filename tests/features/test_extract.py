@@ -45,6 +45,8 @@ def test_many_batches_keep_their_order_and_the_thread_count():
 def test_shapes():
     shapes = {name: tuple(value.shape) for name, value in extract(sound(0, 10), SR, list(FEATURES)).items()}
     bins = {"logmel": 128, "mel": 128, "mfcc": 40, "chroma": 12, "contrast": 7, "tonnetz": 6, "pcen": 128, "stft": 1025}
+    bins |= {"mfcc-delta": 40, "cqt": 84, "chroma-cqt": 12}
+    bins |= dict.fromkeys(["centroid", "bandwidth", "rolloff", "flatness", "rms", "zcr"], 1)
     expected = {name: (313, width) for name, width in bins.items()}
     assert shapes == {**expected, "mixed": (193,), "mixed-hpss": (193,), "pcen-image": (128, 128)}
 
@@ -54,7 +56,6 @@ def test_any_sample_type_gives_the_same_float32():
     frozen = y.copy()
     frozen.flags.writeable = False
     whole = (y * 32768).astype(np.int16)
-    tracked = torch.tensor(y, requires_grad=True)
     for audio in (
         y.astype(float),
         whole,
@@ -62,11 +63,20 @@ def test_any_sample_type_gives_the_same_float32():
         y.astype(">f4"),
         frozen,
         y[::-1].copy()[::-1],
-        tracked,
+        torch.tensor(y),
     ):
         assert torch.equal(extract(audio, SR), extract(y, SR))
     assert torch.equal(extract([whole, y], SR)[0], extract([y, y], SR)[0])
     np.testing.assert_array_equal(y, sound(0))
+
+
+def test_a_gradient_is_never_cut_in_silence():
+    tracked = torch.tensor(sound(0), requires_grad=True)
+    for audio in (tracked, [tracked]):
+        with pytest.raises(UsageError, match=r"nn\.Extract"):
+            extract(audio, SR, "logmel")
+    with torch.no_grad():
+        assert torch.equal(extract(tracked, SR), extract(sound(0), SR))
 
 
 def test_results_feed_a_model_under_autocast_and_other_defaults():
@@ -141,6 +151,8 @@ def test_one_bad_sample_is_noticed(name, value):
         (np.zeros(999), {"n_mels": 64.5}, UsageError, "whole number"),
         (np.zeros(999), {"n_mels": 20}, UsageError, "cannot exceed n_mels"),
         (np.zeros(999), {"hop_length": 160}, UsageError, "multiple of 64"),
+        (np.zeros(999), {"win_length": 4096}, UsageError, "cannot exceed n_fft"),
+        (np.zeros(999), {"feature": "cqt", "fmin": 1, "n_bins": 2}, UsageError, "fmin is 1, too low"),
         (np.zeros(999), {"frontend": "x"}, UsageError, "front end"),
         (np.zeros(999), {"device": "tpu"}, UsageError, "no device"),
     ],

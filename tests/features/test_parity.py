@@ -11,14 +11,50 @@ import torch
 from featstore import extract
 from featstore.audio.convert import resample
 from featstore.dsp import chroma, constantq
+from featstore.dsp.pitchscale import C1, PitchScale
 from featstore.dsp.tuning import TUNINGS
 from featstore.features import FEATURES, reference
-from featstore.features.recipes import make_recipe
+from featstore.features.recipes import make_recipe, parameters_of
 from tests.features.signals import FRONTENDS, RATES, assert_within_tolerance, deviations, signal
 from tests.support import sound
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 ROUNDING_NOISE = ("contrast", "chroma", "tonnetz")
+CHOICES = {
+    "n_fft": [512, 1000],
+    "frame_length": [401, 1024],
+    "hop_length": [256, 1024],
+    "win_length": [400, 255],
+    "window": ["hamming", "boxcar", "blackman"],
+    "center": [False, True],
+    "pad_mode": ["constant", "reflect", "edge"],
+    "n_mels": [40, 64],
+    "htk": [True],
+    "power": [1, 1.5],
+    "norm": [None],
+    "mel_norm": [None],
+    "dct_type": [1, 3],
+    "lifter": [22],
+    "width": [3, 15],
+    "order": [2],
+    "eps": [1],
+    "b": [0.025],
+    "tuning": [None, 0.2],
+    "n_bins": [40, 77],
+    "n_octaves": [4, 6],
+    "bins_per_octave": [12, 24],
+    "linear": [True],
+    "p": [1, 3],
+    "roll_percent": [0.1],
+    "amin": [1e-4],
+    "threshold": [1e-4],
+}
+OWN_CHOICES = {
+    "bandwidth": {"norm": [False]},
+    "chroma": {"norm": [None, 1, 2]},
+    "chroma-cqt": {"norm": [None, 1, 2], "fmin": [55]},
+    "cqt": {"fmin": [55]},
+}
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -103,13 +139,28 @@ def test_parameters(params, frontend):
     assert_within_tolerance(deviations(sound(3, 1.3, 44_100), 44_100, frontend=frontend, **params))
 
 
+@pytest.mark.parametrize("name", [name for name in FEATURES if name != "mixed-hpss"])
+def test_random_parameters_on_clips_of_several_lengths(name):
+    rng, y = np.random.default_rng(list(name.encode())), sound(7, 1, 32_000)
+    clips, known = [y[:12_288], y[5000:16_001] / 50, y[:300]], parameters_of(name)
+    choices = {key: values for key, values in (CHOICES | OWN_CHOICES.get(name, {})).items() if key in known}
+    for turn in range(3):
+        params = {key: values[rng.integers(len(values))] for key, values in choices.items() if rng.random() < 0.6}
+        recipe = make_recipe(name, 32_000, params)
+        for clip, ours in zip(clips, extract(clips, 32_000, name, frontend=FRONTENDS[turn % 2], **params), strict=True):
+            found = reference.compare(ours.numpy(), resample(clip, 32_000, recipe.sr), recipe)
+            assert found
+            assert [each for each in found if not each.ok] == [], (params, len(clip))
+
+
 @pytest.mark.filterwarnings("ignore:n_fft=")
 @pytest.mark.parametrize("sr", [16_000, 40_960])
 def test_the_banks_at_other_tunings(sr):
     y, indices = sound(4, 0.5, sr), list(range(0, 100, 9))
     tunings, batch = torch.tensor(indices), torch.from_numpy(y).expand(len(indices), -1)
-    centroids = chroma.tonal_centroid(constantq.folded_octaves(batch, None, sr, 512, tunings).values)
-    pitches = chroma.chroma([extract(batch, sr, "stft") ** 2], sr, tunings)
+    magnitudes = constantq.constant_q(batch, None, PitchScale(sr, 512, C1, 252, 36), tunings).values
+    centroids = chroma.tonal_centroid(chroma.of_constant_q(magnitudes, 36, C1, 12, 0))
+    pitches = chroma.normalised(chroma.of_spectrum(extract(batch, sr, "stft") ** 2, sr, tunings), np.inf)
     for index, centroid, pitch in zip(indices, centroids, pitches, strict=True):
         np.testing.assert_allclose(centroid.T, librosa.feature.tonnetz(y=y, sr=sr, tuning=TUNINGS[index]), atol=1e-4)
         np.testing.assert_allclose(pitch.T, librosa.feature.chroma_stft(y=y, sr=sr, tuning=TUNINGS[index]), atol=1e-4)
