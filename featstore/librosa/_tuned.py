@@ -1,0 +1,54 @@
+"""The tuning, which all channels share, and the constant-Q transform at that tuning."""
+
+import warnings
+from typing import Any
+
+from torch import Tensor
+
+from featstore.dsp import constantq, pitchscale, tuning
+from featstore.dsp.framing import Framing
+from featstore.dsp.layout import clip_groups, join
+from featstore.dsp.pitchscale import PitchScale
+from featstore.librosa._handover import need, number, whole
+from featstore.librosa._spectra import Blocks, samples, spectrogram, warn_if_short
+
+
+def estimate(power: Blocks, sr: float, n_fft: int, bins_per_octave: int, *, squared: bool) -> Tensor:
+    need(n_fft >= 64 and 1000 <= sr <= 1000 * n_fft)  # some bins must lie where peaks are sought
+    peaks = tuning.find_peaks((piece for *_, piece in power.pieces), sr / n_fft)
+    peaks = tuning.in_power(peaks) if squared else tuning.in_magnitude(peaks)
+    if not peaks.clip.shape[0]:
+        warnings.warn("Trying to estimate tuning from empty frequency set.", stacklevel=2)
+    peaks.clip.zero_()
+    return tuning.estimate(peaks, 1, sr / n_fft, bins_per_octave)
+
+
+def lowest_hz(fmin: Any) -> float:
+    return pitchscale.C1 if fmin is None else number(fmin)
+
+
+def constant_q(
+    y: Any, sr: Any, hop_length: Any, fmin: Any, n_bins: Any, bins_per_octave: Any, deviation: Any, *, phase: bool
+) -> Tensor:
+    """(clips, frames, n_bins)"""
+    bins_per_octave = whole(bins_per_octave, pitchscale.FEWEST_PER_OCTAVE, pitchscale.MOST_PER_OCTAVE)
+    scale = PitchScale(number(sr), whole(hop_length), lowest_hz(fmin), whole(n_bins, 2, 2048), bins_per_octave)
+    audio, fixed = samples(y), None if deviation is None else number(deviation, -1, 1)
+    need(scale.sr > scale.rate_needed(0.5 if fixed is None else fixed) and scale.hop_length % scale.hop_step == 0)
+    factor, n_fft, lowest_n_fft = sizes = pitchscale.sizes(scale, fixed or 0)
+    need(sizes.practical and audio.shape[1] >= scale.hop_length)
+
+    chosen: tuning.Tuning
+    if fixed is None:
+        power, size = spectrogram(y, None, Framing(), 2, exact=False)
+        chosen = estimate(power, scale.sr, size, bins_per_octave, squared=False)
+    else:
+        chosen = fixed
+    for octave in range(scale.n_octaves):
+        warn_if_short(
+            lowest_n_fft if octave == scale.n_octaves - 1 else n_fft, -(-audio.shape[1] // (factor << octave))
+        )
+    groups = clip_groups(audio, (audio.shape[1] // scale.hop_length + 1) * n_fft)
+    parts = [constantq.constant_q(group, None, scale, chosen, phase=phase) for group in groups]
+    values, counts = join([part.values for part in parts], 0), parts[0].counts
+    return values if counts is None else values[:, : int(counts[0])]
