@@ -56,6 +56,19 @@ def extract(
 
 
 @app.command()
+def dropin(
+    data: Data = None,
+    seconds: Annotated[list[float] | None, Option(min=1, help="The clips' lengths. Default: 1 and 600.")] = None,
+    call: Annotated[list[str] | None, Option(help="Only these functions, or: script, layer.")] = None,
+    rounds: Rounds = 3,
+) -> None:
+    """featstore.librosa beside librosa, and featstore.nn beside torchaudio."""
+    from bench import dropin
+
+    _publish("dropin", data, dropin.sections(sounds.load_tape(data), seconds or [1, 600], call or [], rounds))
+
+
+@app.command()
 def build(data: Data = None, full: Full = False, rounds: Rounds = 3) -> None:
     """Whole builds beside librosa and joblib; start-up; increments. --full writes 10 GB of scratch files."""
     from bench import build

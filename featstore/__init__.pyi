@@ -1,3 +1,5 @@
+from . import librosa as librosa
+from . import nn as nn
 from .compute.clips import ClipFeatures as ClipFeatures
 from .compute.tensors import extract as extract
 from .datasets.recording import Clip as Clip
