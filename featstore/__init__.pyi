@@ -8,6 +8,7 @@ from .errors import FeatstoreError as FeatstoreError
 from .errors import StoreError as StoreError
 from .errors import UsageError as UsageError
 from .extractor import Extractor as Extractor
+from .features.own import feature as feature
 from .features.recipes import Recipe as Recipe
 from .pipeline.building import BuildResult as BuildResult
 from .pipeline.building import build as build

@@ -81,8 +81,8 @@ def build(
     features: Annotated[
         list[str] | None,
         Option(
-            help=f"Comma-separated, from {', '.join(FEATURES)}. They accumulate in a store. "
-            f"Default: {','.join(DEFAULT_FEATURES)}."
+            help=f"Comma-separated, from {', '.join(FEATURES)} and embedding; or your own, as package.module:name. "
+            f"They accumulate in a store. Default: {','.join(DEFAULT_FEATURES)}."
         ),
     ] = None,
     assignments: Annotated[list[str] | None, Option("--set", help="A parameter, such as logmel.n_mels=64.")] = None,

@@ -43,6 +43,8 @@ def _evened(pieces: Iterable[Piece], window: float, whole: float) -> Iterator[Pi
 class Extractor:
     """Computes ``recipes`` (from ``Store.recipe``) under a store's ``settings``.
 
+    A feature of your own must be defined in this process, or be given its code with ``Recipe.with_code``.
+
     Audio at another rate is resampled, unless that is under 32 kHz and lower than any in the store. Recordings are cut
     as a store cuts them. With ``whole``, all that last longer are cut into windows of ``settings.window`` seconds, of
     which the last reaches back if it would be short.
@@ -50,6 +52,7 @@ class Extractor:
 
     def __init__(self, recipes: Sequence[Recipe], settings: Settings, *, whole: float = 0, device: str = "auto"):
         check_device_name(device)
+        recipes = [recipe.with_code() for recipe in recipes]
         for recipe in recipes:
             if not recipe.from_audio:
                 raise FeatstoreError(f"'{recipe.name}' came from arrays, so it cannot be computed from audio.")

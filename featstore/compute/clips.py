@@ -12,7 +12,7 @@ from xxhash import xxh3_128
 
 from featstore.audio.convert import Samples, is_silent, pick_channel, resample
 from featstore.audio.decode import Piece
-from featstore.errors import AudioError
+from featstore.errors import AudioError, FeatstoreError
 from featstore.features.feature import Channel
 from featstore.features.recipes import Recipe
 from featstore.internal.devices import resolve_device
@@ -73,10 +73,11 @@ class ClipPipeline:
         self._smallest: Engine | None = None
 
     def _by_input(self, names: Iterable[str]) -> list[tuple[str, ...]]:
-        """The features that take the same signal, and so share their intermediates."""
+        """The features that take the same signal, and so share their intermediates. A user's code gets its own."""
         groups = defaultdict(list)
         for name in names:
-            groups[self._recipes[name].sr, self._recipes[name].channel].append(name)
+            recipe = self._recipes[name]
+            groups[recipe.sr, recipe.channel, recipe.code and name].append(name)
         return [tuple(group) for group in groups.values()]
 
     def _engine(self, names: tuple[str, ...]) -> "Engine":
@@ -89,15 +90,15 @@ class ClipPipeline:
         return self._engines[names]
 
     def start(self) -> "Engine":
-        """Load torch and check a GPU against librosa, once. Returns the engine whose batches are smallest."""
+        """Load torch and check a GPU against librosa, once. Returns the engine with the tightest limits."""
         if self._smallest is None:
             from featstore.compute.selfcheck import check_once
 
             engines = [self._engine(names) for names in self._by_input(self._recipes)]
             for engine in engines:
-                if engine.device.type == "cuda":
+                if engine.device.type == "cuda" and not engine.recipes[0].code:
                     check_once(engine)
-            self._smallest = min(engines, key=lambda engine: engine.batch_samples)
+            self._smallest = min(engines, key=lambda engine: (engine.workers, engine.batch_samples))
         return self._smallest
 
     def prepare(self, path: str, piece: Piece) -> Pending:
@@ -125,7 +126,13 @@ class ClipPipeline:
             computed = self._engine(names)([resample(p.signals[names[0]], p.clip.sr, rate) for p in members])
             for pending, values in zip(members, computed, strict=True):
                 for name, rows in zip(names, values, strict=True):
-                    pending.clip.values[name] = rows[0] if self._recipes[name].vector else rows
+                    recipe, clip = self._recipes[name], pending.clip
+                    clip.values[name] = rows[0] if recipe.feature.vector else rows
+                    if recipe.code and not clip.silent and not np.isfinite(rows).all():
+                        raise FeatstoreError(
+                            f"'{name}' gave NaN or infinite values for {clip.path}. "
+                            "If it takes a logarithm or divides, add a small floor."
+                        )
         return [pending.clip for pending in batch]
 
     def _prepared(self, source: Source) -> Iterator[Pending]:

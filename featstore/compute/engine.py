@@ -133,6 +133,8 @@ class Engine:
 
     @property
     def workers(self) -> int:
+        if not all(recipe.feature.thread_safe for recipe in self.recipes):
+            return 1  # the caller's own thread, where torch uses every core
         return _CUDA_STREAMS + 1 if self._cuda else min(torch.get_num_threads(), cores())
 
     @property
@@ -156,6 +158,8 @@ class Engine:
         if total >= shares * _MIN_SAMPLES_PER_WORKER:
             count = -(-count // shares) * shares
         shortest = 0.5 if self._cuda else 0.85  # of the batch's longest clip
+        if not all(recipe.feature.takes_padding for recipe in self.recipes):
+            shortest = 1
         batches: list[list[int]] = []
         longest = filled = share = room = 0
         for position in sorted(range(len(lengths)), key=lambda i: -lengths[i]):

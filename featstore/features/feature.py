@@ -64,6 +64,7 @@ class Feature(_Parameters):
     vector: ClassVar[bool] = False  # one vector per clip, not one per frame
     fixed_input: ClassVar[tuple[int, Channel] | None] = None  # a rate and a channel that override a store's settings
     needs_phase: ClassVar[bool] = False  # it uses the complex STFT, which doubles a batch's memory
+    takes_padding: ClassVar[bool] = True  # clips of different lengths may share a batch
     tolerance: ClassVar[Tolerance | None] = None  # None if there is no reference
     bin_names: ClassVar[tuple[str, ...]] = ()
     plot_scale: ClassVar[str] = "linear"
@@ -86,6 +87,10 @@ class Feature(_Parameters):
     def cost(self, samples: int) -> int:
         """How many values a clip of this length takes while it is computed. Batches and limits go by this."""
         return 2 * samples
+
+    @property
+    def thread_safe(self) -> bool:
+        return True
 
     @property
     def rate_needed(self) -> float:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields, replace
 from functools import cache, cached_property
 from numbers import Real
 from pkgutil import resolve_name
@@ -13,7 +13,10 @@ from typing import Any, get_args
 from featstore.audio.convert import MAX_RATE, MIN_RATE
 from featstore.errors import AudioError, UsageError
 from featstore.features import FEATURES
+from featstore.features.definition import Called, Definition, UnavailableError
+from featstore.features.embedding import Embedding
 from featstore.features.feature import Channel, Feature
+from featstore.features.own import DEFINED, define
 
 _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: "text"}
 
@@ -25,14 +28,15 @@ class Recipe:
     name: str
     params: dict[str, Any] = field(hash=False)
     version: int
-    vector: bool
+    vector: bool = field(compare=False)  # for a user's code or arrays, set by the first value that is stored
     sr: int
     channel: Channel
+    code: str = ""  # a hash of the source and weights of a user's feature, or of a pretrained encoder
 
     @classmethod
-    def of_arrays(cls, name: str, digest: int, *, vector: bool) -> "Recipe":
+    def of_arrays(cls, name: str) -> "Recipe":
         """The recipe of values that a user computed. They have no rate, which is stored as 0."""
-        return cls(name, {"digest": digest}, 1, vector, 0, 0)
+        return cls(name, {}, 1, False, 0, 0)
 
     @property
     def from_audio(self) -> bool:
@@ -41,25 +45,64 @@ class Recipe:
     @property
     def computable(self) -> bool:
         """Whether this version of featstore computes exactly these values from audio."""
+        if isinstance(self.feature, Called):
+            return self.feature.function is not None
         return type(self.feature) is not Feature and self.feature.version == self.version
 
     @cached_property
     def feature(self) -> Feature:
         """How the values are computed, and what their frames and bins mean."""
+        if self.code:
+            return Called(self.sr, self.name, self.params.get("hop_length"))
         built_in = self.from_audio and self.name in FEATURES
         return feature_named(self.name)(self.sr, **self.params) if built_in else Feature(self.sr)
+
+    def _calling(self, feature: Feature) -> "Recipe":
+        """A copy that holds code. That is no field, so it is neither stored nor compared."""
+        vars(recipe := replace(self))["feature"] = feature
+        return recipe
+
+    def with_code(self, named: Any = None) -> "Recipe":
+        """A stored recipe, ready to compute. A user's feature needs its code, which a store or a run never imports.
+
+        Args:
+            named: The function or module, or ``package.module:name``. Default: the feature of this name that is defined
+                in this process. For ``embedding``, the model's name or folder, if it is not where it was.
+
+        Raises:
+            UsageError: The code is not at hand, or is not what made the stored values.
+        """
+        if named is None and (not self.code or self.computable):
+            return self
+        if not self.code:
+            raise UsageError(f"'{self.name}' is not a feature of your own, so it takes no code. Leave out --feature.")
+        if self.name == Embedding.name:
+            found = make_recipe(self.name, self.sr, {} if named is None else {"model": str(named)}, stored=self)
+        else:
+            found = make_recipe(self.name if named is None else define(named).name, self.sr, {}, stored=self)
+        if (found.code, found.version, found.sr) != (self.code, self.version, self.sr):
+            raise UsageError(
+                f"The version, source or weights of '{found.name}' have changed since its values were stored. "
+                "Change them back, or build and train again."
+            )
+        return self._calling(found.feature)
 
 
 @cache
 def feature_named(name: str) -> type[Feature]:
     if name not in FEATURES:
-        raise UsageError(f"There is no feature '{name}'. Choose from {', '.join(FEATURES)}.")
+        choices = ", ".join([*FEATURES, *DEFINED])
+        raise UsageError(f"There is no feature '{name}'. Choose from {choices}, or name yours as package.module:name.")
     return resolve_name(f"{__package__}.{FEATURES[name]}")
 
 
 @cache
-def parameters_of(name: str) -> dict[str, Field[Any]]:
+def _built_in_parameters(name: str) -> dict[str, Field[Any]]:
     return {each.name: each for each in fields(feature_named(name)) if each.name != "sr"}
+
+
+def parameters_of(name: str) -> dict[str, Field[Any]]:
+    return DEFINED[name].parameters if name in DEFINED else _built_in_parameters(name)
 
 
 def _typed(name: str, parameter: Field[Any], given: Any) -> Any:
@@ -87,14 +130,42 @@ def typed_parameters(name: str, given: Mapping[str, Any]) -> dict[str, Any]:
     return {key: _typed(name, known[key], value) for key, value in given.items()}
 
 
-def make_recipe(
-    name: str, sr: int, given: Mapping[str, Any], *, channel: Channel = 0, source: str | None = None
-) -> Recipe:
-    """The recipe for audio at ``sr``. ``source`` is the file to name if that rate is too low."""
-    kind, params = feature_named(name), typed_parameters(name, given)
+def _rate(sr: int) -> int:
     if not (isinstance(sr, Real) and MIN_RATE <= sr <= MAX_RATE and sr == int(sr)):
         raise UsageError(f"sr is {sr!r}, but rates are whole numbers from {MIN_RATE} to {MAX_RATE}.")
-    sr, channel = kind.fixed_input or (int(sr), channel)
+    return int(sr)
+
+
+def _defined(kind: Definition, sr: int, given: Mapping[str, Any], channel: Channel, stored: Recipe | None) -> Recipe:
+    inherited = (stored.params, stored.code) if stored else ({}, "")
+    sr, params, code, function, modules = kind.implement(sr, typed_parameters(kind.name, given), *inherited)
+    recipe = Recipe(kind.name, params, kind.version, False, _rate(sr), channel, code)
+    return recipe._calling(Called(sr, kind.name, params.get("hop_length"), function, kind.thread_safe, modules))
+
+
+def make_recipe(
+    name: str,
+    sr: int,
+    given: Mapping[str, Any],
+    *,
+    channel: Channel = 0,
+    source: str | None = None,
+    stored: Recipe | None = None,
+) -> Recipe:
+    """The recipe for audio at ``sr``. ``source`` is the file to name if that rate is too low.
+
+    Parameters that are not given are inherited from the ``stored`` recipe.
+    """
+    sr = _rate(sr)
+    if name in DEFINED:
+        return _defined(DEFINED[name], sr, given, channel, stored)
+    if stored and stored.code:
+        raise UnavailableError(
+            f"'{name}' is a feature of your own. Define it first, or name its code as package.module:name: "
+            "to featstore build with --features, and to train with --feature."
+        )
+    kind, params = feature_named(name), typed_parameters(name, {**(stored.params if stored else {}), **given})
+    sr, channel = kind.fixed_input or (sr, channel)
     feature = kind(sr, **params)
     try:
         feature.check()

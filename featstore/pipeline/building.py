@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from functools import partial
@@ -18,7 +18,7 @@ from featstore.internal.paths import check_local, is_url
 from featstore.pipeline.execution import Execution, Executor, extract_here
 from featstore.pipeline.inventory import settle
 from featstore.pipeline.plan import make_plan
-from featstore.pipeline.request import Request
+from featstore.pipeline.request import Request, feature_names
 from featstore.pipeline.results import StoreResult
 from featstore.store import upkeep
 from featstore.store.places import place_at
@@ -26,6 +26,7 @@ from featstore.store.table import Table
 from featstore.store.writer import Writer, writing
 
 log = logging.getLogger(__name__)
+Named = str | Callable[..., Any]  # a feature
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ def build(
     *,
     dataset: str | None = None,
     machine: str | None = None,
-    features: str | Sequence[str] | None = None,
+    features: Named | Sequence[Named] | None = None,
     params: Mapping[str, Mapping[str, Any]] | None = None,
     sr: int | None = None,
     channel: Channel | None = None,
@@ -91,6 +92,7 @@ def build(
 ) -> BuildResult:
     """Extract what the stores in ``out`` lack. The arguments are those of ``featstore build``.
 
+    ``features`` may hold functions and ``nn.Module``s: see ``featstore.feature``.
     ``params`` stands for ``--set``, as in ``{"logmel": {"n_mels": 64}}``. What is left out is inherited from the store.
     Unreadable files do not raise: they are logged, and counted in ``failed``. With ``dry_run`` nothing is
     written, and the result says which files would be read and what would become of clips whose audio is gone.
@@ -99,9 +101,8 @@ def build(
         UsageError: An argument is wrong.
         FeatstoreError: There is no usable data, or building would harm a store.
     """
-    if isinstance(features, str):
-        features = [name.strip() for name in features.split(",") if name.strip()]
-    request = Request(features, params or {}, sr, channel, snr, window, group, prune, dry_run, str(device), frontend)
+    names = feature_names(features)
+    request = Request(names, params or {}, sr, channel, snr, window, group, prune, dry_run, str(device), frontend)
     check_local(root or "", "The recordings")
     place_at(_store_in(out, "MACHINE"))  # refuses what cannot be written, before the scan
     if request.device.startswith("cuda") and not scheduler:

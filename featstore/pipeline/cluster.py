@@ -3,9 +3,12 @@
 import json
 import logging
 import os
+import pickle
 import pkgutil
 import secrets
+import sys
 import time
+import warnings
 from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -13,10 +16,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
+import cloudpickle
 from distributed import Client, Future, KilledWorker
 
 from featstore.datasets.recording import Recording
 from featstore.errors import FeatstoreError, UsageError
+from featstore.features.definition import Called
 from featstore.internal.parallel import runs
 from featstore.internal.paths import is_url
 from featstore.pipeline import worker
@@ -41,6 +46,21 @@ def _divide(recordings: Sequence[Recording], least: int) -> Iterator[list[Record
     weights = [1 / _SHARE_FILES + sum(file.size for file in r.files) / _SHARE_BYTES for r in recordings]
     for run in runs(range(len(recordings)), weights.__getitem__, min(sum(weights) / least, 1)):
         yield [recordings[position] for position in run]
+
+
+def _pickled(job: Job) -> bytes:
+    """The job with the user's code itself in it, so that workers need no copy, and cannot run a stale one."""
+    names = {name for r in job.arrays.values() if isinstance(r.feature, Called) for name in r.feature.modules}
+    modules = [sys.modules[name] for name in (names & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value()]
+    try:
+        for module in modules:
+            cloudpickle.register_pickle_by_value(module)
+        return cloudpickle.dumps(job)
+    except (TypeError, pickle.PicklingError) as error:
+        raise UsageError(f"Your feature cannot be sent to Dask: {error}. Make that object inside it.") from error
+    finally:
+        for module in modules:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 class _Task(NamedTuple):
@@ -122,12 +142,16 @@ class Cluster:
         raise FeatstoreError(f"{cause}. What was committed is safe, and the next build resumes.")
 
     def _reports(
-        self, common: worker.Common, recordings: Sequence[Recording]
+        self, common: worker.Common, job: bytes, recordings: Sequence[Recording]
     ) -> Iterator[tuple[list[Recording], worker.Report]]:
         """In order, so that the store comes out the same whichever worker is quicker."""
         name, tasks = f"featstore-{secrets.token_hex(8)}", deque[_Task]()
         with self._explained(recordings):
             waiting = deque(enumerate(_divide(recordings, _SHARES_PER_THREAD * self._threads())))
+            # As a task, and not scattered, the job outlives the workers that hold it.
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                sent = self._client.submit(partial(bytes, job), key=f"{name}-job")
         try:
             while waiting or tasks:
                 with self._explained(tasks[0].recordings if tasks else recordings):
@@ -135,7 +159,8 @@ class Cluster:
                         number, share = waiting.popleft()
                         # As one object, which Dask does not search for futures.
                         work = partial(worker.extract, common, list(map(_absolute, share)))
-                        tasks.append(_Task(share, self._client.submit(work, key=(name, number), priority=-number)))
+                        future = self._client.submit(work, sent, key=(name, number), priority=-number)
+                        tasks.append(_Task(share, future))
                     try:
                         tasks[0].future.exception(timeout=_RECOUNT_SECONDS)
                     except TimeoutError:
@@ -150,18 +175,17 @@ class Cluster:
     def extract(self, writer: Writer, job: Job, recordings: Sequence[Recording]) -> Generator[Extracted, None, None]:
         """The executor on Dask. Most values are in the store already, and the clips come with their extents."""
         store = writer.path if is_url(writer.path) else os.path.abspath(writer.path)  # noqa: PTH100
-        key = f"{DRAFTS}/{secrets.token_hex(8)}.json"
+        key, pickled = f"{DRAFTS}/{secrets.token_hex(8)}.json", _pickled(job._replace(stored={}))
         writer.create()
         writer.place.write(key, json.dumps({name: list(contents) for name, contents in job.stored.items()}).encode())
-        common = worker.Common(store, key, job._replace(stored={}))
-        for share, report in self._reports(common, recordings):
+        for share, report in self._reports(worker.Common(store, key), pickled, recordings):
             for location, found in report.copies.items():
                 if found != worker.probe(location):
                     raise FeatstoreError(
                         f"The worker {report.worker} {'has another file at' if found else 'cannot read'} {location}. "
                         "Every worker needs the same recordings under the same path."
                     )
-            first = {site: writer.adopt(*site, drafts.width, drafts.keys) for site, drafts in report.drafts.items()}
+            first = {site: writer.adopt(*site, drafts.shape, drafts.keys) for site, drafts in report.drafts.items()}
             original = {_absolute(recording): recording for recording in share}
             for recording, clip, extents in report.clips:
                 placed = {array: (first[recording.id, array] + at[0], *at[1:]) for array, at in extents.items()}

@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-import numpy as np
-
 from featstore.compute.clips import ClipFeatures, ClipPipeline
 from featstore.datasets.recording import Recording
 from featstore.features.recipes import Recipe
@@ -126,7 +124,7 @@ class Execution:
             if array in extents:
                 self._table.columns[array].extents[key] = extents[array]
             elif recipe.name in clip.values:
-                self._writer.put(array, key, np.atleast_2d(clip.values[recipe.name]))
+                self._writer.put(array, key, clip.values[recipe.name])
             else:  # the same audio under another ID
                 self._writer.put(array, key, self._writer.get(array, self._copies[recipe.name][clip.content]))
             self._intact[recipe.name].add(key)

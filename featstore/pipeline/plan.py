@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from featstore.datasets import Dataset
 from featstore.datasets.recording import Clip, Recording
 from featstore.errors import FeatstoreError, StoreError
-from featstore.features.recipes import Recipe
+from featstore.features.recipes import Recipe, parameters_of
 from featstore.pipeline import inventory, survey
 from featstore.pipeline.inventory import Inventory, Name, by_name, describe, name_of, stamp_of
 from featstore.pipeline.request import Request
-from featstore.store import arrays
-from featstore.store.table import Settings, Table, ValueKey
+from featstore.store.table import ARRAYS, Settings, Table, ValueKey
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,20 @@ def _previous_options(table: Table, settings: Settings, recipes: Sequence[Recipe
     for new in recipes:
         old = stored.get(new.name, new)
         options += [f"--sr {old.sr}"] * (old.sr != new.sr) + [f"--channel {old.channel}"] * (old.channel != new.channel)
-        options += [f"--set {new.name}.{key}={value}" for key, value in old.params.items() if value != new.params[key]]
-        options += ["the previous featstore"] * (old.version != new.version)
+        changed = [key for key, value in old.params.items() if value != new.params.get(key)]
+        options += [f"--set {new.name}.{key}={old.params[key]}" for key in changed if key in parameters_of(new.name)]
+        if (old.version, old.code) != (new.version, new.code):
+            options.append(f"the previous code of '{new.name}'" if new.code else "the previous featstore")
     return list(dict.fromkeys(options))
+
+
+def _check_window(path: str, table: Table, settings: Settings, recipes: Sequence[Recipe]) -> None:
+    """Clips that are cut anew lose the values that this build cannot compute."""
+    if table.settings.window != settings.window and (left := table.arrays().keys() - {r.name for r in recipes}):
+        raise FeatstoreError(
+            f"Another --window would cost {path} the values of '{min(left)}', which this build cannot compute. "
+            "Name its code with --features, choose another --out, or give them up with --prune."
+        )
 
 
 def _intact(table: Table, recipe: Recipe, damaged: Container[tuple[str, ValueKey]]) -> frozenset[ValueKey]:
@@ -141,7 +151,7 @@ def make_plan(
     Raises:
         FeatstoreError: The recordings do not belong in this store, or new settings would cost it clips that are in use.
     """
-    if table.layout == arrays.LAYOUT:
+    if table.layout == ARRAYS:
         raise StoreError(f"{path} was made by from_arrays. Choose another --out.")
     settings = request.settings(table.settings)
     stored, unchanged, changed = _compare(table, recordings, settings)
@@ -158,6 +168,8 @@ def make_plan(
         # Without one readable file any rate will do: each is about to be skipped and named.
         settings = replace(settings, sr=rate or settings.sr or 48_000)
     recipes = request.recipes(table, settings, example)
+    if not request.prune:
+        _check_window(path, table, settings, recipes)
     previous = _previous_options(table, settings, recipes)
     other_snrs = {name: clips for name, clips in stored.items() if request.snr not in (None, name[1])}
     if previous and other_snrs:

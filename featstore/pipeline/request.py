@@ -1,5 +1,6 @@
 """What a build was asked for, and the settings and recipes that this gives a store."""
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,19 +9,34 @@ from typing import Any
 from featstore.audio.convert import MAX_RATE, MIN_RATE
 from featstore.errors import UsageError
 from featstore.features import DEFAULT_FEATURES
+from featstore.features.definition import UnavailableError
 from featstore.features.feature import Channel
-from featstore.features.recipes import Recipe, feature_named, make_recipe, typed_parameters
+from featstore.features.own import define
+from featstore.features.recipes import Recipe, make_recipe, parameters_of, typed_parameters
 from featstore.internal.devices import check_device_name, check_frontend
 from featstore.store.table import Settings, Table
 
+log = logging.getLogger(__name__)
 _SHORTEST_WINDOW, _LONGEST_WINDOW = 0.1, 600
+
+
+def feature_names(features: Any) -> list[str]:
+    """The names of one feature, of several, or of several in text with commas. A user's own become defined."""
+    if isinstance(features, str):
+        features = [name.strip() for name in features.split(",") if name.strip()]
+    named: dict[str, Any] = {}
+    for each in [features] if callable(features) else features or ():
+        name = each if isinstance(each, str) and ":" not in each else define(each).name
+        if named.setdefault(name, each) != each:
+            raise UsageError(f"Two features are called '{name}'. Name them apart with featstore.feature(name=...).")
+    return list(named)
 
 
 @dataclass(frozen=True)
 class Request:
     """``None`` means: as the store has it, or the default for a new store."""
 
-    features: Sequence[str] | None
+    features: Sequence[str]
     params: Mapping[str, Mapping[str, Any]]
     sr: int | None
     channel: Channel | None
@@ -33,8 +49,8 @@ class Request:
     frontend: str | None
 
     def __post_init__(self) -> None:
-        for name in self.features or ():
-            feature_named(name)
+        for name in self.features:
+            parameters_of(name)  # raises if there is no such feature
         for name, overrides in self.params.items():
             typed_parameters(name, overrides)
         check_device_name(self.device)
@@ -64,17 +80,29 @@ class Request:
         )
 
     def recipes(self, table: Table, settings: Settings, source: str) -> list[Recipe]:
-        """The store's features and the requested ones. ``source`` is what to blame for the sample rate."""
+        """The features to compute: the requested ones, and those of the store whose code is at hand.
+
+        ``source`` is what to blame for the sample rate.
+        """
         # An interrupted build's staged recipes come last, and so prevail.
         columns = sorted(table.columns.values(), key=lambda column: column.staged)
-        params = {column.recipe.name: column.recipe.params for column in columns}
-        for name in self.features or ([] if params else DEFAULT_FEATURES):
-            params.setdefault(name, {})
-        for name in self.params.keys() - params.keys():
+        stored = {column.recipe.name: column.recipe for column in columns}
+        names = [name for name, recipe in stored.items() if recipe.from_audio]
+        for name in (stored.keys() - names) & {*self.features}:
+            raise UsageError(f"The store's '{name}' came from from_arrays. Choose another name, or another --out.")
+        names += [name for name in self.features or ([] if stored else DEFAULT_FEATURES) if name not in names]
+        for name in self.params.keys() - names:
             raise UsageError(f"--set names '{name}', which is not being built. Add it with --features {name}.")
-        return [
-            make_recipe(
-                name, settings.sr, {**own, **self.params.get(name, {})}, channel=settings.channel, source=source
-            )
-            for name, own in params.items()
-        ]
+        recipes, left = [], []
+        for name in names:
+            try:
+                given, inherited = self.params.get(name, {}), stored.get(name)
+                recipes.append(
+                    make_recipe(name, settings.sr, given, channel=settings.channel, source=source, stored=inherited)
+                )
+            except UnavailableError as error:
+                left.append(name)
+                if name in (*self.features, *self.params) or left == names:
+                    raise
+                log.warning("Leaving '%s' as it is. %s", name, error)
+        return recipes

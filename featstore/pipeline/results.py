@@ -69,7 +69,8 @@ class StoreResult:
             self._warn(silent, "silent clip(s), never used as normal")
         for column in table.columns.values():
             if lacking := [clip for clip in table.clips if (clip.id, clip.content) not in column.extents]:
-                self._warn(lacking, f"clip(s) lack '{column.recipe.name}' until a build sees their audio")
+                cause = " until a build sees their audio" * (column.recipe in plan.recipes)
+                self._warn(lacking, f"clip(s) lack '{column.recipe.name}'{cause}")
         if self.deleted:
             cause = "--prune" if plan.request.prune else "the change of settings"
             kind = "clip(s)" if plan.request.prune else "set-aside clip(s)"

@@ -95,9 +95,9 @@ def _compare(store: Store, clip: Clip, piece: Piece, checks: dict[tuple[str, str
     from featstore.features import reference
 
     for feature in store.features:
-        if not store.has(clip, feature):
-            continue
         recipe = store.recipe(feature)
+        if recipe.code or not recipe.from_audio or not store.has(clip, feature):
+            continue
         y = as_float(resample(pick_channel(piece.samples, recipe.channel), piece.sr, recipe.sr))
         with suppress(DamagedError):  # already reported
             for found in reference.compare(store.read(clip, feature), y, recipe):

@@ -6,6 +6,7 @@ late, or wrongly given up for dead, cannot overwrite anything.
 
 import json
 import os
+import pickle
 import secrets
 import threading
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ from featstore.pipeline.execution import Extracted, Job, extract_here
 from featstore.store import chunks
 from featstore.store.chunks import Packer, Rows
 from featstore.store.places import Place, place_at
-from featstore.store.table import DRAFTS
+from featstore.store.table import DRAFTS, check_shape
 
 _PROBED = 1 << 14
 _claims: list[BaseFileLock] = []  # held for as long as this process lives
@@ -42,14 +43,13 @@ class Common:
 
     store: str
     stored: str  # the key of a draft that holds the job's ``stored``, which is too large to send with each share
-    job: Job
 
 
 @dataclass
 class Drafts:
     """Consecutive chunks of one ID's array."""
 
-    width: int
+    shape: tuple[int, ...]  # of the first value
     keys: list[str] = field(default_factory=list)
 
 
@@ -66,10 +66,10 @@ class Report:
 class _Drafter:
     """Packs one ID's values of one array. If too few to fill chunks well, they go to the coordinator."""
 
-    def __init__(self, array: str, feature: str, width: int, place: Place, background: Background):
-        self.drafts, self._array, self._place, self._background = Drafts(width), array, place, background
-        self._feature, self._name, self._size = feature, secrets.token_hex(8), chunks.rows_per_chunk(width)
-        self._packer = Packer((self._size, width), self._write)
+    def __init__(self, array: str, feature: str, shape: tuple[int, ...], place: Place, background: Background):
+        self.drafts, self._array, self._place, self._background = Drafts(shape), array, place, background
+        self._feature, self._name, self._size = feature, secrets.token_hex(8), chunks.rows_per_chunk(shape[-1])
+        self._packer = Packer((self._size, shape[-1]), self._write)
         self._waiting: list[Extracted] = []
         self._rows = 0
 
@@ -84,6 +84,7 @@ class _Drafter:
             self._waiting.clear()
 
     def add(self, item: Extracted) -> None:
+        check_shape(self._feature, item.clip.values[self._feature].shape, self.drafts.shape)
         self._waiting.append(item)
         self._rows += len(np.atleast_2d(item.clip.values[self._feature]))
         self._pack(self._size)
@@ -128,6 +129,17 @@ def _stored(store: str, key: str) -> dict[str, frozenset[str]]:
         ) from None
 
 
+@lru_cache(maxsize=2)
+def _job(pickled: bytes) -> Job:
+    """The job as the coordinator sent it. It may hold a user's code and weights, so its shares use one copy."""
+    job: Job = pickle.loads(pickled)
+    if not all(recipe.computable for recipe in job.arrays.values()):
+        raise FeatstoreError(
+            f"The worker {get_worker().address} has another version of featstore. Install the same one."
+        )
+    return job._replace(device=_own_device(job.device))
+
+
 def probe(location: str) -> str | None:
     """A file's size and a hash of its middle, which tell a stale or partial copy. None if it cannot be read."""
     with suppress(OSError), Path(location).open("rb") as file:
@@ -136,14 +148,11 @@ def probe(location: str) -> str | None:
     return None
 
 
-def extract(common: Common, recordings: Sequence[Recording]) -> Report:
+def extract(common: Common, recordings: Sequence[Recording], pickled_job: bytes) -> Report:
     report, place = Report(get_worker().address), place_at(common.store)
-    for recipe in common.job.arrays.values():
-        if not recipe.computable:
-            raise FeatstoreError(f"The worker {report.worker} has another version of featstore. Install the same one.")
     with _setting_up:
         keep_freed_memory()
-        job = common.job._replace(stored=_stored(common.store, common.stored), device=_own_device(common.job.device))
+        job = _job(pickled_job)._replace(stored=_stored(common.store, common.stored))
     for file in (file for recording in recordings for file in recording.files if file.location not in report.copies):
         if loose_file(file.path, file.location).stamp != file.stamp:  # on a shared file system they are equal
             report.copies[file.location] = probe(file.location)
@@ -157,7 +166,7 @@ def extract(common: Common, recordings: Sequence[Recording]) -> Report:
                 if (value := item.clip.values.get(recipe.name)) is not None:
                     item.clip.values[recipe.name] = value.copy()  # a view would hold on to its whole batch
                     if (site := (item.recording.id, array)) not in drafters:
-                        drafters[site] = _Drafter(array, recipe.name, value.shape[-1], place, background)
+                        drafters[site] = _Drafter(array, recipe.name, value.shape, place, background)
                     drafters[site].add(item)
         for drafter in drafters.values():
             drafter.close()

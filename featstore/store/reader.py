@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featstore.datasets.recording import Clip
 from featstore.errors import DamagedError, StoreError
@@ -14,10 +14,17 @@ from featstore.features import FEATURES
 from featstore.features.recipes import Recipe
 from featstore.internal.parallel import cores, ordered_map, runs
 from featstore.internal.paths import is_url
+from featstore.store.choosing import choose
 from featstore.store.chunks import Extent, Rows
 from featstore.store.places import fetcher
 from featstore.store.table import RECORD, Column, Table
 from featstore.store.values import ValueReader
+
+if TYPE_CHECKING:
+    import dask.array
+    import xarray
+
+    from featstore.store.crops import Crops
 
 _RUN_BYTES = 1 << 22  # what one thread reads at a time
 _MOST_THREADS = 8
@@ -37,18 +44,20 @@ class Store:
 
     def __init__(self, location: str | os.PathLike[str]):
         self.location = os.fspath(location).rstrip("/") or "/"
+        self._absolute = self.location if is_url(self.location) else str(Path(self.location).expanduser().absolute())
         self._fetch = fetcher(self.location)
         record = self._read_record()
         self._table = Table.from_json(record, self.location)
         self._latest = (self._table, hash(record))  # the newest commit seen, for finding values that have moved
         self._arrays = self._table.arrays()
+        self._opened_with = {name: self.recipe(name) for name in self._arrays}
         self._local = threading.local()
         self.machine, self.layout, self.roots = self._table.machine, self._table.layout, self._table.roots
         self.settings, self.features = self._table.settings, list(self._arrays)
         self.unfinished, self.set_aside = self._table.unfinished, self._table.set_aside
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Store, (self.location,)  # for a DataLoader's workers
+        return _reopened, (self._absolute, self._opened_with)  # for workers
 
     def __repr__(self) -> str:
         return f"<Store {self.location}: {len(self.clips())} clips of {', '.join(self.features)}>"
@@ -111,8 +120,8 @@ class Store:
             DamagedError: A chunk is missing or corrupt.
             StoreError: The store has no such value, or a build has removed it since the store was opened.
         """
-        recipe = self.recipe(feature)
         self._extent(clip, feature)  # raises if there is no value
+        recipe = self._opened_with.get(feature) or self.recipe(feature)
         if not hasattr(self._local, "values"):
             self._local.values = ValueReader(self.location, self._fetch)
         values: ValueReader = self._local.values
@@ -144,6 +153,52 @@ class Store:
         with ThreadPoolExecutor(threads) as pool:
             for values in ordered_map(pool, lambda run: [self.read(clip, feature) for clip in run], batches, threads):
                 yield from values
+
+    def dataset(
+        self,
+        feature: str,
+        clips: Iterable[Clip] | None = None,
+        *,
+        id: str | None = None,
+        label: str | None = None,
+        split: str | None = None,
+        frames: int | None = None,
+        hop: int | None = None,
+        unpack: bool = True,
+    ) -> "Crops":
+        """A torch Dataset whose items are ``(values, label, id, clip)``. It is safe in a DataLoader's workers.
+
+        Args:
+            clips: Default: all. ``id``, ``label`` and ``split`` choose among them.
+            frames: Each item is a crop of this length, at a new random place each time. Default: the whole clip.
+            hop: With ``frames``, the items are all the crops that start this many frames apart.
+            unpack: Decompress the values once, into a temporary file. Otherwise each item is read from the store.
+
+        Raises:
+            UsageError: No clip is left, or the crops do not suit the feature.
+        """
+        from featstore.store.crops import Crops
+
+        return Crops(self, feature, choose(self, feature, clips, id=id, label=label, split=split), frames, hop, unpack)
+
+    def to_dask(self, feature: str, clips: Iterable[Clip] | None = None) -> "dask.array.Array":
+        """A lazy array (clips, frames, bins) or (clips, values), by default of all clips. Shorter ones end in NaN."""
+        from featstore.store.lazy import to_dask
+
+        return to_dask(self, feature, choose(self, feature, clips))
+
+    def to_xarray(self, feature: str, clips: Iterable[Clip] | None = None) -> "xarray.DataArray":
+        """``to_dask`` with the dimensions ``clip``, ``frame`` and ``bin``, and the clips' fields as coordinates."""
+        from featstore.store.lazy import to_xarray
+
+        return to_xarray(self, feature, choose(self, feature, clips))
+
+
+def _reopened(location: str, recipes: dict[str, Recipe]) -> Store:
+    """In another process. A feature that a build has changed meanwhile raises when it is read, as it would here."""
+    store = Store(location)
+    store._opened_with = recipes
+    return store
 
 
 def open(location: str | os.PathLike[str]) -> Store:

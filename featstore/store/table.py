@@ -1,7 +1,7 @@
 """The commit record: everything that a store says about itself, kept in its root ``zarr.json``."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from featstore.datasets.recording import Clip
@@ -13,10 +13,20 @@ from featstore.store.chunks import Extent
 
 FORMAT_VERSION = 2
 RECORD = "zarr.json"
+ARRAYS = "arrays"  # the layout of a store that from_arrays has made
 DRAFTS = ".drafts"  # the folder in which Dask workers write, during a build
 ValueKey = tuple[str, str]  # a clip's ID and content
 _PLAIN = ("machine", "layout", "roots", "damaged", "unfinished")  # attributes that are stored as they are
 _EXTENT_COLUMNS = ("start", "rows", "checksum")
+
+
+def check_shape(feature: str, shape: tuple[int, ...], first: tuple[int, ...]) -> None:
+    if (len(shape), shape[-1]) != (len(first), first[-1]):
+        usual = f"vectors of {first[-1]} values" if len(first) == 1 else f"frames of {first[-1]} bins"
+        raise StoreError(
+            f"'{feature}' has {usual}, but one clip's value has shape {shape}. "
+            "Only the number of frames may differ between clips, and frames come before bins."
+        )
 
 
 @dataclass
@@ -29,6 +39,13 @@ class Column:
     staged: bool = False  # still being filled, and hidden from readers
     extents: dict[ValueKey, Extent] = field(default_factory=dict)
     described: dict[str, Any] | None = None  # the Zarr metadata of its arrays, which differ only in length
+
+    def admit(self, shape: tuple[int, ...]) -> None:
+        """The first value decides the width, and whether values are vectors. All others must agree."""
+        if not self.width:
+            self.width, self.chunk_rows = shape[-1], chunks.rows_per_chunk(shape[-1])
+            self.recipe = replace(self.recipe, vector=len(shape) == 1)
+        check_shape(self.recipe.name, shape, (self.width,) if self.recipe.vector else (0, self.width))
 
     def ends(self) -> dict[str, int]:
         """The row after the last value, per ID."""

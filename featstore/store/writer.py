@@ -12,6 +12,8 @@ from contextlib import closing, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 
+import numpy as np
+
 from featstore.errors import DamagedError, StoreError
 from featstore.features.recipes import Recipe
 from featstore.internal.parallel import Background
@@ -82,25 +84,29 @@ class Writer:
         column, site = self.table.columns[array], (key[0], array)
         if site in self._unflushed and self._unflushed[site] <= column.extents[key][0] < self._positions[site]:
             self.flush()
-        return self.values.value(key[0], array, column, column.extents[key])
+        rows = self.values.value(key[0], array, column, column.extents[key])
+        return rows[0] if column.recipe.vector else rows
 
     def seek(self, id_: str, array: str, row: int) -> None:
         """Write on from ``row``. No committed value may lie between there and the end of the last chunk written."""
         self.flush()
         self._positions[id_, array] = row
 
-    def put(self, array: str, key: ValueKey, rows: Rows) -> None:
-        """Write a value after the others of its ID."""
-        site = (key[0], array)
+    def put(self, array: str, key: ValueKey, value: Rows) -> None:
+        """Write a vector, or (frames, bins), after the others of its ID."""
+        site, column = (key[0], array), self.table.columns[array]
+        column.admit(value.shape)
         if site not in self._open:
-            self._resume(site, self._begin(site, rows.shape[1]))
-        self.table.columns[array].extents[key] = self._open[site].add(rows)
+            self._begin(site)
+            self._resume(site, column)
+        column.extents[key] = self._open[site].add(np.atleast_2d(value))
         self._positions[site] = self._open[site].position
 
-    def adopt(self, id_: str, array: str, width: int, drafts: Sequence[str]) -> int:
-        """Move chunks that were written under other keys to the end of an array. Returns their first row."""
-        site = (id_, array)
-        size = self._begin(site, width).chunk_rows
+    def adopt(self, id_: str, array: str, shape: tuple[int, ...], drafts: Sequence[str]) -> int:
+        """Move chunks of values such as ``shape`` from other keys to the end of an array. Returns their first row."""
+        self.table.columns[array].admit(shape)
+        site, size = (id_, array), self.table.columns[array].chunk_rows
+        self._begin(site)
         if site in self._open:
             self._open.pop(site).close()
         first = -(-self._positions[site] // size)
@@ -109,11 +115,8 @@ class Writer:
         self._positions[site] = (first + len(drafts)) * size
         return first * size
 
-    def _begin(self, site: _Site, width: int) -> Column:
+    def _begin(self, site: _Site) -> None:
         """Get a site ready for more rows."""
-        column = self.table.columns[site[1]]
-        if not column.width:
-            column.width, column.chunk_rows = width, chunks.rows_per_chunk(width)
         if len(self._open) >= _OPEN_CHUNKS:
             self.flush()
         self.create()
@@ -123,7 +126,6 @@ class Writer:
             self.describe(*site, 0)
         elif not self._positions[site] and not self.owns(node):
             raise StoreError(f"{self.path}/{node} was not made by featstore, and is in the way. Rename it.")
-        return column
 
     def _resume(self, site: _Site, column: Column) -> None:
         """Open the chunk at the write position, keeping the rows before it."""

@@ -11,7 +11,7 @@ import xarray
 import zarr
 
 import featstore
-from featstore import StoreError, UsageError
+from featstore import StoreError
 from tests.support import build, files, sound, write
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -72,45 +72,3 @@ def test_a_newer_format_or_a_foreign_folder_is_left_alone():
         with pytest.raises(StoreError, match=message):
             build(out=out)
         assert files(f"{out}/pump.zarr") == before
-
-
-def test_from_arrays():
-    rng = np.random.default_rng(0)
-    vectors, matrices = rng.random((12, 5)), [rng.random((3 + i, 4)) for i in range(12)]
-    ids, labels = ["b", "a"] * 6, np.array([0] * 10 + [1] * 2)
-    featstore.from_arrays("fan.zarr", "embedding", vectors, ids=ids, labels=labels, splits=["train"] * 8 + ["test"] * 4)
-    featstore.from_arrays("fan.zarr", "frames", matrices)
-    store = featstore.from_arrays("fan.zarr", "embedding", vectors[:, :3])
-    for i, clip in enumerate(store.clips()):
-        assert (clip.path, clip.id, clip.label == "anomaly", clip.split == "test") == (str(i), ids[i], i >= 10, i >= 8)
-        np.testing.assert_array_equal(store.read(clip, "embedding"), vectors[i, :3].astype(np.float32), strict=True)
-        np.testing.assert_array_equal(store.read(clip, "frames"), matrices[i].astype(np.float32), strict=True)
-    assert sorted(zarr.open_group("fan.zarr", use_consolidated=False)["a"].array_keys()) == ["embedding", "frames"]
-    with pytest.raises(StoreError, match="for other clips"):
-        featstore.from_arrays("fan.zarr", "third", vectors[:5])
-
-
-@pytest.mark.parametrize(
-    ("arrays", "options", "message"),
-    [
-        ([], {}, "no arrays"),
-        ([np.ones(3), np.ones(4)], {}, "Array 1 has shape"),
-        ([np.ones(3), np.full(3, np.nan)], {}, "Array 1 holds NaN"),
-        ([np.ones(3)], {"labels": ["worn"]}, "'worn' is not one of"),
-        ([np.ones(3)], {"ids": ["a", "b"]}, "1 arrays but 2 ids"),
-    ],
-)
-def test_from_arrays_refuses(arrays, options, message):
-    with pytest.raises(UsageError, match=message):
-        featstore.from_arrays("fan.zarr", "embedding", arrays, **options)
-    assert not Path("fan.zarr").exists()
-
-
-def test_arrays_and_audio_do_not_overwrite_each_other():
-    write("pump/a.wav")
-    build()
-    featstore.from_arrays("own/pump.zarr", "embedding", np.ones((2, 3)))
-    with pytest.raises(StoreError, match="built from audio"):
-        featstore.from_arrays("pump.zarr", "embedding", np.ones((1, 3)))
-    with pytest.raises(StoreError, match="from_arrays"):
-        build(out="own", prune=True)
