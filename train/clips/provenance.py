@@ -37,4 +37,5 @@ def overlaps(clip: Clip, covered: Stretches) -> bool:
 
 def digest(recipe: Recipe, clips: Sequence[Clip]) -> str:
     rows = [(clip.id, clip.snr, clip.label, clip.group, clip.content) for clip in clips]
-    return xxh3_64_hexdigest(json.dumps([asdict(recipe), rows], sort_keys=True).encode())
+    about = {name: value for name, value in asdict(recipe).items() if value != ""}  # format 1 had no ``code``
+    return xxh3_64_hexdigest(json.dumps([about, rows], sort_keys=True).encode())

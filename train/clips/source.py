@@ -57,16 +57,18 @@ class Source:
 
     def fingerprint(self, clip: Clip) -> str:
         """Equal for the same audio, or the same array, in any store."""
-        return clip.content if self.recipe.from_audio else self._array_hashes[clip.path]
+        return clip.content if self.recipe.from_audio else self._array_hashes[clip.id, clip.content]
 
     @cached_property
-    def _array_hashes(self) -> dict[str, str]:
+    def _array_hashes(self) -> dict[tuple[str, str], str]:
         hashes = (xxh3_64_hexdigest(value.tobytes()) for value in self.read(self.clips))
-        return dict(zip((clip.path for clip in self.clips), hashes, strict=True))
+        return dict(zip(((clip.id, clip.content) for clip in self.clips), hashes, strict=True))
 
     def check_same_feature(self, recipe: Recipe, bins: int) -> None:
         """Refuse a store whose values do not mean what those of ``recipe`` do."""
         found, has = self.recipe, f"{self.store.location} has '{self.feature}'"
+        if recipe.from_audio and found.code != recipe.code:
+            raise TrainError(f"{has} from other code or weights than the run's. Build it with those, or train again.")
         if recipe.from_audio and found != recipe:
             ours, own = ({"sr": r.sr, "channel": r.channel, "version": r.version, **r.params} for r in (recipe, found))
             key = next(key for key in ours if ours[key] != own.get(key))
