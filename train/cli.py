@@ -24,6 +24,7 @@ Out = Annotated[Path | None, Option(help="The folder for the results. Default: a
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 _MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}, or your own as package.module:name; several with commas."
 _MODELS += f" Default: {DEFAULT_DETECTOR}."
+Code = Annotated[str | None, Option(help="For a feature of your own, its code: package.module:name.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Persist = Annotated[int | None, Option(help="Alarms that make an event. Default: enough for 0.2 false events an hour.")]
 Dates = Annotated[DateOrder | None, Option(help="How to read a date such as 03-01-2027 in a file's name.")]
@@ -115,6 +116,7 @@ def score(
     paths: Annotated[list[str], Argument(help="Files, folders or stores; or - for a WAV stream on stdin.")],
     id: Annotated[str | None, Option(help="The machine's ID. Default: from each path, or the run's only one.")] = None,
     persist: Persist = None,
+    feature: Code = None,
     report: Annotated[Path | None, Option(help="Draw the timeline into this HTML file.")] = None,
     fail_on_event: Annotated[bool, Option("--fail-on-event", help="Exit with 3 if there is an event.")] = False,
     date_order: Dates = None,
@@ -124,7 +126,7 @@ def score(
     """Judge new recordings with a saved detector: a verdict per clip or window, and events."""
     show = printing.Verdicts(as_json)
     options: dict[str, Any] = {"id": id, "persist": persist, "report": report, "date_order": date_order}
-    show.summary(scores := train.score(run, paths, device=device, on_verdict=show, **options))
+    show.summary(scores := train.score(run, paths, feature=feature, device=device, on_verdict=show, **options))
     raise Exit(_EVENT_FOUND if fail_on_event and scores.events else not scores.complete)
 
 
@@ -173,10 +175,11 @@ def serve(
     run: Run,
     host: Host = "127.0.0.1",
     port: int = 8000,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Score posted recordings over HTTP, with a page to drop one on."""
-    train.serve(run, host=host, port=port, device=device)
+    train.serve(run, host=host, port=port, feature=feature, device=device)
 
 
 @app.command()

@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import repeat, tee
 from pathlib import Path
+from typing import Any
 
 from featstore import UsageError
 from featstore.audio.times import DateOrder
@@ -52,6 +53,7 @@ def score(
     *,
     id: str | None = None,
     persist: int | None = None,
+    feature: Any = None,
     report: Location | None = None,
     date_order: DateOrder | None = None,
     device: str = "auto",
@@ -72,7 +74,7 @@ def score(
     page = None if report is None else Path(report)
     if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
         raise UsageError(f"--report is {report}, but must be a file that ends in .html, in a folder that exists.")
-    monitor = load(run, persist=persist, date_order=date_order, device=device)
+    monitor = load(run, feature=feature, persist=persist, date_order=date_order, device=device)
     id = monitor.resolve_id(id) if live or id else None
     verdicts: deque[Verdict] = deque(maxlen=_LIVE_WINDOWS if live else None)
     worst: list[Verdict] = []

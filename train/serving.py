@@ -52,7 +52,9 @@ class _Judge:
         return {**answer, "picture": Recording(audio.samples, audio.sr, model.recipe).png(worst)} if picture else answer
 
 
-def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: str = "auto") -> None:
+def serve(
+    run: Location, *, host: str = "127.0.0.1", port: int = 8000, feature: Any = None, device: str = "auto"
+) -> None:
     """Serve a detector over HTTP until SIGTERM or Ctrl-C.
 
     Raises:
@@ -66,7 +68,7 @@ def serve(run: Location, *, host: str = "127.0.0.1", port: int = 8000, device: s
         from featstore.service.app import Service
 
     service = Service("train", host, port)
-    monitor = load(run, device=device)
+    monitor = load(run, feature=feature, device=device)
     model, judge, page = monitor.model, _Judge(monitor), reports.PAGES.get_template("drop.html").render()
     monitor.warm_up()
 

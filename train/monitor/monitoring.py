@@ -48,12 +48,19 @@ def _is_store(path: str) -> bool:
 class Monitor:
     """``id`` names the machine. Without it, a recording's path must name one, unless the run knows only one."""
 
-    def __init__(self, model: TrainedDetector, persist: int | None = None, date_order: DateOrder | None = None):
+    def __init__(
+        self,
+        model: TrainedDetector,
+        persist: int | None = None,
+        date_order: DateOrder | None = None,
+        feature: Any = None,
+    ):
         if persist is not None and persist < 1:
             raise UsageError(f"--persist is {persist}, but must be at least 1.")
         if date_order not in (None, *get_args(DateOrder)):
             raise UsageError(f"--date-order is {date_order}, but must be dmy, mdy or ymd.")
         self.model, self.date_order = model, date_order
+        self._recipe = model.recipe if feature is None else model.recipe.with_code(feature)
         self._choices = " or ".join(map(shlex.quote, self.ids))
         self._rules = {
             name: rule_for(
@@ -71,7 +78,7 @@ class Monitor:
         """Cuts recordings into windows of the training length, and computes the feature as the store did."""
         model, whole = self.model, self.model.lengths.longest * LENGTH_SLACK
         settings = replace(model.audio, window=model.lengths.usual)
-        return Extractor([model.recipe], settings, whole=whole, device=model.options.device)
+        return Extractor([self._recipe], settings, whole=whole, device=model.options.device)
 
     def warm_up(self) -> None:
         """So that the first recording does not pay for loading torch and making its tables."""
@@ -224,6 +231,7 @@ def load(
     run: Location,
     *,
     model: Any = None,
+    feature: Any = None,
     persist: int | None = None,
     date_order: DateOrder | None = None,
     device: str = "auto",
@@ -231,9 +239,10 @@ def load(
     """Load a detector's run folder. ``persist`` is the number of alarms that make an event.
 
     ``date_order`` says how to read a date such as 03-01-2027 in a file's name: "dmy" or "mdy".
-    A run of your own model needs that ``model`` again, since it holds no code.
+    A run of your own model needs that ``model`` again, since it holds no code. So does a ``feature`` of your own,
+    unless it is defined in this process: see ``featstore.Recipe.with_code``.
 
     Raises:
         FeatstoreError: The folder holds no finished detector.
     """
-    return Monitor(load_latest(run, device, model), persist, date_order)
+    return Monitor(load_latest(run, device, model), persist, date_order, feature)
