@@ -3,6 +3,7 @@
 import atexit
 import gc
 import json
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -34,7 +35,7 @@ def _parameters(assignments: list[str]) -> dict[str, dict[str, Any]]:
     params: dict[str, dict[str, Any]] = {}
     for assignment in (part for listed in assignments for part in listed.split(",")):
         try:
-            name, value = (side.strip() for side in assignment.split("="))
+            name, value = (side.strip() for side in assignment.split("=", 1))
             feature, key = name.split(".")
             params.setdefault(feature, {})[key] = value
         except ValueError:
@@ -202,6 +203,12 @@ def serve(
     featstore.serve(folder, host=host, port=port, cache=cache, cache_size=cache_size, device=device)
 
 
+def _exit_quickly() -> None:
+    """Spare the exit a search through all of torch for cycles. Triton, which transformers loads, would report leaks."""
+    if "triton" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
-    atexit.register(gc.freeze)  # spares the exit a search through all of torch for cycles
+    atexit.register(_exit_quickly)
     console.run(app)

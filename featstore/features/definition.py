@@ -8,6 +8,8 @@ from contextlib import nullcontext
 from dataclasses import Field, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from featstore import dsp
 from featstore.errors import FeatstoreError, UsageError
 from featstore.features.feature import Feature
@@ -66,16 +68,20 @@ class Called(Feature):
 
         assert self.function
         try:
-            values = torch.as_tensor(self.function(y))
+            values = self.function(y)
         except (torch.OutOfMemoryError, FeatstoreError):
             raise
         except Exception as error:
-            frames = traceback.extract_tb(error.__traceback__)
-            place = next((frame for frame in frames if "featstore/features" not in frame.filename), frames[-1])
+            frames = traceback.walk_tb(error.__traceback__)
+            lines = [(f.f_code.co_filename, line) for f, line in frames if f.f_globals.get("__name__") in self.modules]
+            place = "".join(f", in line {line} of {file}" for file, line in lines[-1:])
             raise FeatstoreError(
-                f"'{self.name}' failed on audio of shape {tuple(y.shape)}, in line {place.lineno} of {place.filename}: "
-                f"{type(error).__name__}: {error}"
+                f"'{self.name}' failed on audio of shape {tuple(y.shape)}{place}: {type(error).__name__}: {error}"
             ) from error
+        if isinstance(values, np.ndarray):
+            values = torch.from_numpy(values.copy())
+        if not isinstance(values, torch.Tensor):
+            raise FeatstoreError(f"'{self.name}' gave a {type(values).__name__}, but must give one tensor or array.")
         if values.ndim not in (2, 3) or len(values) != len(y) or not values.numel() or values.is_complex():
             raise FeatstoreError(
                 f"'{self.name}' gave {values.dtype} of shape {tuple(values.shape)} for audio of shape "
@@ -90,7 +96,7 @@ class Called(Feature):
             return dsp.Frames(self._call(batch.y), None)
 
     def cost(self, samples: int) -> int:
-        return 4 * samples  # as for a spectrogram
+        return 16 * samples  # a guess at a network's activations; on a CPU, larger batches only miss the cache
 
     @property
     def frame_seconds(self) -> float | None:

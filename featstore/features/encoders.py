@@ -16,6 +16,7 @@ from featstore.features.architectures import architecture_of
 if TYPE_CHECKING:
     from featstore.features.embedding import Encode
 
+_CLIPS_AT_ONCE = {"cpu": 2, "cuda": 16}  # however short they are, since most encoders pad them
 _loading = threading.Lock()
 
 
@@ -68,7 +69,8 @@ class Encoder:
 
     def __call__(self, y: Tensor) -> Tensor:
         """(clips, frames, width). A clip that is too long for the encoder goes through it in equal parts."""
-        return torch.cat([self._frames(part) for part in y.tensor_split(-(-y.shape[1] // self._kind.longest), 1)], 1)
+        parts, batches = -(-y.shape[1] // self._kind.longest), y.split(_CLIPS_AT_ONCE[y.device.type])
+        return torch.cat([torch.cat([*map(self._frames, batch.tensor_split(parts, 1))], 1) for batch in batches])
 
 
 @lru_cache(maxsize=2)
@@ -86,5 +88,5 @@ def _load(wanted: "Encode", device: torch.device) -> Encoder:
 
 
 def loaded(wanted: "Encode", device: torch.device) -> Encoder:
-    with _loading:
+    with _loading, torch.inference_mode(False):
         return _load(wanted, device)

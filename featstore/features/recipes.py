@@ -82,8 +82,8 @@ class Recipe:
             found = make_recipe(self.name if named is None else define(named).name, self.sr, {}, stored=self)
         if (found.code, found.version, found.sr) != (self.code, self.version, self.sr):
             raise UsageError(
-                f"The version, source or weights of '{found.name}' have changed since its values were stored. "
-                "Change them back, or build and train again."
+                f"This is not the '{self.name}' whose values were stored: its version, source or weights differ. "
+                "Use the one that made them, or build and train again."
             )
         return self._calling(found.feature)
 

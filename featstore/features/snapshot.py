@@ -49,7 +49,7 @@ class Snapshot:
         self._by_device = {torch.device("cpu"): self.module}
 
     def __call__(self, y: Tensor, *arguments: Any, **params: Any) -> Any:
-        with _moving:
+        with _moving, torch.inference_mode(False):
             if y.device not in self._by_device:
                 self._by_device[y.device] = _copied(self.module).to(y.device)
         return self._by_device[y.device](y, *arguments, **params)

@@ -66,6 +66,10 @@ class Execution:
         self._due = math.inf  # the time of the next checkpoint, once there is something to commit
         self._intact = {name: set(keys) for name, keys in plan.intact.items()}
         self._copies = {name: {key[1]: key for key in keys} for name, keys in plan.intact.items()}  # by content
+        left = {
+            array: c for array, c in self._table.columns.items() if not c.staged and c.recipe.name not in plan.intact
+        }
+        self._left = {array: {key[1]: key for key in column.extents} for array, column in left.items()}  # likewise
 
     def run(self, executor: Executor) -> StoreResult:
         plan, table, listed = self._plan, self._table, self._table.clips
@@ -129,6 +133,9 @@ class Execution:
                 self._writer.put(array, key, self._writer.get(array, self._copies[recipe.name][clip.content]))
             self._intact[recipe.name].add(key)
             self._copies[recipe.name][clip.content] = key
+        for array, copies in self._left.items():  # what this build cannot compute follows its audio to another ID
+            if clip.content in copies and key not in self._table.columns[array].extents:
+                self._writer.put(array, key, self._writer.get(array, copies[clip.content]))
         self._windows.append(clip._replace(values={}))
 
     def _end_recording(self, recording: Recording, problem: str | None) -> None:

@@ -104,5 +104,5 @@ class Request:
                 left.append(name)
                 if name in (*self.features, *self.params) or left == names:
                     raise
-                log.warning("Leaving '%s' as it is. %s", name, error)
+                log.warning("%s Until then, its values stay as they are.", error)
         return recipes

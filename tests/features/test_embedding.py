@@ -16,7 +16,7 @@ from featstore.features.embedding import locate
 from tests.support import SR, build, counts, sound, write, write_many
 
 transformers = pytest.importorskip("transformers", reason="needs the embedding extra")
-pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter", "ignore:.*torch.jit.script")
+pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
 TINY = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 16}
 WHISPER = "openai/whisper-tiny"
 
@@ -87,7 +87,7 @@ def test_the_weights_are_in_the_key_and_a_run_scores_with_them(shell):
 
     shutil.move("ast", "moved")
     save_ast("ast", seed=1)
-    with pytest.raises(UsageError, match="weights of 'embedding' have changed"):
+    with pytest.raises(UsageError, match="not the 'embedding' whose values were stored"):
         train.score("run", "pump/bad")
     assert train.score("run", "pump/bad", feature="moved").verdicts[0].score == pytest.approx(expected, 1e-3)
     assert counts(build(features="embedding")) == (14, 0, 0, 0)
@@ -107,7 +107,7 @@ def test_a_store_or_a_request_cannot_choose_a_download(monkeypatch, caplog):
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     assert counts(build()) == (0, 1, 0, 0)
-    assert "Leaving 'embedding' as it is" in caplog.text
+    assert "its values stay as they are" in caplog.text
     store = featstore.open("pump.zarr")
     for attempt in (lambda: build(features="embedding"), store.recipe("embedding").with_code):
         with pytest.raises(UsageError, match="someone/model has not been downloaded"):

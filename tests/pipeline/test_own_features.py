@@ -17,6 +17,7 @@ import train
 from featstore import FeatstoreError, UsageError
 from featstore.compute import engine
 from featstore.features.own import DEFINED
+from featstore.features.snapshot import Snapshot
 from featstore.pipeline import execution
 from tests.support import SR, assert_same, build, contents, counts, files, sound, write, write_many
 
@@ -79,7 +80,7 @@ def test_a_function_gets_batches_of_equal_clips_once_and_cannot_harm_other_featu
     @featstore.feature(version=1)
     def doubled(y, sr):
         shapes.append(tuple(y.shape))
-        return y.mul_(2)[:, -3:]
+        return y.mul_(2).numpy()[:, -3:]
 
     for number in range(6):
         write(f"pump/{number}.wav", sound(number, 0.5 - 0.01 * (number % 2)))
@@ -112,6 +113,13 @@ def test_a_module_is_run_for_inference_and_recomputed_when_its_weights_change(pu
         network.layers[0].weight[0, 0, 0] += 1
     assert counts(build(features=[network])) == (20, 0, 0, 0)
     assert_stored("tapped", network.eval())
+
+
+def test_a_module_follows_the_audio_to_its_device():
+    network = nn.Linear(8, 2)
+    with torch.inference_mode():
+        assert Snapshot(network)(torch.empty(3, 8, device="meta")).is_meta
+    assert network.weight.is_cpu
 
 
 def test_calls_do_not_overlap_unless_the_feature_allows_it(pump, monkeypatch):
@@ -158,7 +166,7 @@ def test_the_commands_import_only_what_the_caller_names(shell, forget):
     forget()
     write("pump/bad/new.wav")
     ran = shell(command)
-    assert (ran.code, "Leaving 'levels' as it is" in ran.err, "1 clip(s) lack 'levels'" in ran.err) == (0, True, True)
+    assert (ran.code, "values stay as they are" in ran.err, "1 clip(s) lack 'levels'" in ran.err) == (0, True, True)
     assert shell("train run --store pump.zarr --model signature --feature levels --out run").code == 0
     ran = shell("train score run pump/bad")
     assert (ran.code, "train with --feature" in ran.err) == (2, True)
@@ -173,7 +181,7 @@ def test_the_commands_import_only_what_the_caller_names(shell, forget):
 
     forget()
     Path("mine.py").write_text(MINE.replace("log10", "log2"))
-    with pytest.raises(UsageError, match="source or weights of 'levels' have changed"):
+    with pytest.raises(UsageError, match="not the 'levels' whose values were stored"):
         train.score("run", "pump/bad", feature="mine:levels")
     assert json.loads(shell(f"{command} --features mine:levels").out)["extracted"] == 15
     with pytest.raises(FeatstoreError, match="from other code or weights"):
@@ -200,6 +208,7 @@ def test_dask_workers_need_no_copy_of_the_code(cluster):
     ("function", "message"),
     [
         (lambda y, sr: y.mean(1), r"shape \(20,\) for audio of shape \(20, 8000\)"),
+        (lambda y, sr: (y, y), "gave a tuple"),
         (lambda y, sr: torch.fft.rfft(y), "real numbers"),
         (lambda y, sr: y.log(), "NaN or infinite values for a/ok/000.wav"),
         (lambda y, sr: Path("absent").read_text(), r"line \d+ of .*test_own_features.py: FileNotFoundError"),

@@ -106,6 +106,15 @@ def test_arrays_join_a_store_of_audio_and_outlive_its_builds(caplog):
         build(window=0.2)
 
 
+def test_arrays_follow_their_audio_to_another_id():
+    write_many("pump/a/ok", 2), write_many("pump/b/ok", 1)
+    build()
+    from_arrays("pump.zarr", "own", [[0], [1], [2]])
+    Path("pump/a/ok/001.wav").rename("pump/b/ok/001.wav")
+    build()
+    assert list(stored(featstore.open("pump.zarr")).values()) == [[0], [2], [1]]
+
+
 def test_windows_are_named_as_in_a_runs_tables():
     write("pump/long.wav", sound(0, 3))
     build(window=1)
