@@ -156,10 +156,11 @@ def classify(
     results: Annotated[Path | None, Option(help="Gets a class number per line; -1 for an unreadable file.")] = None,
     times: Annotated[Path | None, Option(help="Gets each file's seconds.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line per file, with probabilities.")] = False,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Name the machine and condition of each recording, in numeric order, with a saved classifier."""
-    classified = train.classify(run, data_dir, results=results, times=times, device=device)
+    classified = train.classify(run, data_dir, results=results, times=times, feature=feature, device=device)
     printing.classified(classified, as_json)
     raise Exit(any(each.name is None for each in classified))
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import groupby, islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,12 +35,13 @@ class Classified:
 class Classifier:
     """A classifier's run folder, loaded and kept warm."""
 
-    def __init__(self, run: Location, *, device: str = "auto"):
+    def __init__(self, run: Location, *, feature: Any = None, device: str = "auto"):
         with loading(run, device) as (settings, weights):
             if settings["model"] not in CLASSIFIERS:
                 raise TrainError(f"{run} holds a detector, not a classifier. Use train score.")
             self.classes: list[str] = settings["classes"]
             self.recipe, self.bins = Recipe(**settings["recipe"]), int(settings["bins"])
+            self._code = feature
             self._audio, self._device = Settings(**settings["audio"]), device
             self.ensemble = classifier_class(settings["model"]).load(settings, weights, device)
 
@@ -48,7 +50,7 @@ class Classifier:
 
     def _windows(self, paths: Iterable[Location]) -> Iterator[tuple[ClipFeatures, np.ndarray, float]]:
         """Each clip or window with its logits and its share of the time."""
-        clips = Extractor([self.recipe], self._audio, device=self._device).files(paths)
+        clips = Extractor([self.recipe.with_code(self._code)], self._audio, device=self._device).files(paths)
         started = time.perf_counter()
         while batch := list(islice(clips, _AT_ONCE)):
             values = [clip.values[self.recipe.name] for clip in batch if not clip.problem]
@@ -80,6 +82,7 @@ def classify(
     *,
     results: Location | None = None,
     times: Location | None = None,
+    feature: Any = None,
     device: str = "auto",
 ) -> list[Classified]:
     """Classify a folder's recordings. ``results`` gets a line per file with its class, and ``times`` its seconds.
@@ -98,7 +101,7 @@ def classify(
                 if b"\0" in file.read(1024):
                     raise UsageError(f"{path} exists and is not text, so it will not be overwritten.")
         path.parent.mkdir(parents=True, exist_ok=True)
-    classified = list(Classifier(run, device=device).files(data_dir))
+    classified = list(Classifier(run, feature=feature, device=device).files(data_dir))
     if Path(classified[0].path) == Path(data_dir) and Path(data_dir).is_dir():
         raise TrainError(f"{data_dir} {classified[0].problem}. Give --data_dir a folder of recordings.")
     for each in classified:
