@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from featstore.compute.engine import Engine
 
 _MOST_DECODERS = 12
+_BATCHES_PER_TURN = 16
 _LEAST_SIZE = 2000  # samples that a clip counts as in a batch, even with nothing to compute
 Source = tuple[str, Callable[[], Iterable[Piece]]]  # a recording's name, and what decodes it
 
@@ -98,7 +99,7 @@ class ClipPipeline:
             for engine in engines:
                 if engine.device.type == "cuda" and not engine.recipes[0].code:
                     check_once(engine)
-            self._smallest = min(engines, key=lambda engine: (engine.workers, engine.batch_samples))
+            self._smallest = min(engines, key=lambda engine: (engine.thread_safe, engine.batch_samples))
         return self._smallest
 
     def prepare(self, path: str, piece: Piece) -> Pending:
@@ -172,6 +173,8 @@ class ClipPipeline:
                 if pending.signals:
                     engine = self.start()
                     batches = runs(chain([pending], clips), lambda each: each.size, engine.batch_samples)
+                    if not engine.thread_safe:  # torch's threads stall beside the decoders, so the two take turns
+                        batches = chain.from_iterable(runs(batches, lambda _: 1, _BATCHES_PER_TURN))
                     yield from chain.from_iterable(engine.map(self.compute, batches))
                 else:
                     yield pending.clip

@@ -118,6 +118,7 @@ class Engine:
         check_frontend(frontend)
         recycle_small_blocks()
         self.recipes, self.device = recipes, device
+        self.thread_safe = all(recipe.feature.thread_safe for recipe in recipes)
         self._cuda = device.type == "cuda"
         self.frontend = frontend or ("nnaudio" if self._cuda else "fft")
         budget = _CPU_BATCH
@@ -133,7 +134,7 @@ class Engine:
 
     @property
     def workers(self) -> int:
-        if not all(recipe.feature.thread_safe for recipe in self.recipes):
+        if not self.thread_safe:
             return 1  # the caller's own thread, where torch uses every core
         return _CUDA_STREAMS + 1 if self._cuda else min(torch.get_num_threads(), cores())
 

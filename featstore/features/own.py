@@ -111,7 +111,7 @@ def feature(  # type: ignore[misc]
         version: Raise it after a change that the source does not show, as in a file that the code reads.
         name: Default: the function's name, or the module's class in lower case.
         sr: The rate that it needs. Default: the store's.
-        thread_safe: Whether it may be called from several threads at once, which is faster on a CPU.
+        thread_safe: Whether it may be called from several threads at once, which speeds up code that uses one core.
 
     Raises:
         UsageError: The name is taken or unfit, or ``code`` cannot be called.
