@@ -80,6 +80,15 @@ def read(data: Data = None, rounds: Rounds = 5) -> None:
 
 
 @app.command()
+def research(data: Data = None, rounds: Rounds = 5) -> None:
+    """Shuffled crops beside .npy files, and caching a feature of your own beside calling it."""
+    from bench import research
+
+    with _scratch() as work:
+        _publish("research", data, research.sections(sounds.load_tape(data), work, rounds))
+
+
+@app.command()
 def accuracy(
     data: Annotated[
         Path,
@@ -87,7 +96,7 @@ def accuracy(
     ],
     part: Annotated[
         list[str] | None,
-        Option(help="Only these: detectors, baseline, plant, signature, fc-unet, comparison, dcase, classifier."),
+        Option(help="Only: detectors, baseline, plant, signature, fc-unet, comparison, dcase, classifier, embeddings."),
     ] = None,
     seeds: Annotated[int, Option(min=1)] = 1,
 ) -> None:

@@ -14,7 +14,7 @@ from sklearn.neighbors import NearestNeighbors
 
 import featstore
 import train
-from bench import plant, protocols, report
+from bench import embeddings, plant, protocols, report
 from bench.protocols import Outcome, Scorer, Task, fitted
 from train.baseline import neighbours
 from train.baseline.persistence import GAP, rule_for
@@ -24,7 +24,7 @@ from train.models import detector_class
 
 log = logging.getLogger("featstore.bench")
 _SAME_MODE = 0.15  # with more false alarms than this, the machine has changed its mode
-PARTS = ("detectors", "baseline", "plant", "signature", "fc-unet", "comparison", "dcase", "classifier")
+PARTS = ("detectors", "baseline", "plant", "signature", "fc-unet", "comparison", "dcase", "classifier", "embeddings")
 AUDIO, HARDEST = "audio", "mean, -6dB"
 _GEAR_GROUPS = r"_(\d+)_\d+\."
 Sets = Mapping[str, Sequence[Task]]
@@ -215,3 +215,5 @@ def sections(data: Path, work: Path, parts: Sequence[str], seeds: int) -> Iterat
         yield _dcase_methods(sets | {"ToyCar": protocols.toycar(data, work)}, seeds)
     if "classifier" in parts:
         yield _classifier(data, work, 3 * seeds)
+    if "embeddings" in parts:
+        yield embeddings.section(data, work)
