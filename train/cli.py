@@ -138,6 +138,7 @@ def update(
     replace: Annotated[bool, Option("--replace", help="Forget the machine's old sound, as after maintenance.")] = False,
     undo: Annotated[bool, Option("--undo", help="Take back the latest update that is still in force.")] = False,
     show: Annotated[bool, Option("--list", help="List the run's versions.")] = False,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Add recordings that were fine to a detector's baseline, as a new version of the run."""
@@ -146,7 +147,11 @@ def update(
     if show:
         print("Version 1 is the run as it was fitted.", *(f"{v} ({v.time})" for v in train.versions(run)), sep="\n")
     else:
-        print(train.update(run, paths, id=id, replace=replace, device=device) if paths else train.undo(run))
+        print(
+            train.update(run, paths, id=id, replace=replace, feature=feature, device=device)
+            if paths
+            else train.undo(run)
+        )
 
 
 @app.command()
@@ -201,11 +206,13 @@ def watch(
         float | None, Option(help="Minutes without a recording that mean no-data. Default: by the recorder's rhythm.")
     ] = None,
     date_order: Dates = None,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Judge each machine's recordings as they arrive, keep their history, notify, and serve a dashboard."""
     options: dict[str, Any] = {"history": history, "once": once, "notify": notify or (), "host": host, "port": port}
     options |= {"persist": persist, "stale_after": stale_after, "date_order": date_order, "device": device}
+    options["feature"] = feature
     plant = train.watch(run, folder, on_change=partial(printing.plant, as_json=True) if as_json else None, **options)
     if once:
         printing.plant(plant, as_json)

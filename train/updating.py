@@ -6,7 +6,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 
@@ -145,6 +145,7 @@ def update(
     *,
     id: str | None = None,
     replace: bool = False,
+    feature: Any = None,
     device: str = "auto",
 ) -> Version:
     """Add healthy recordings (files, folders or stores) to a run's baseline, as a new version.
@@ -155,7 +156,7 @@ def update(
     Raises:
         FeatstoreError: The detector cannot be updated, or a recording cannot be used. Nothing is changed then.
     """
-    monitor = load(run, device=device)
+    monitor = load(run, feature=feature, device=device)
     clips = (clip for _, clip in monitor.clips(paths, id if id in monitor.ids else None))
     return learn(run, monitor, clips, id, afresh=replace)
 

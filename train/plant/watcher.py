@@ -42,12 +42,14 @@ class Watcher:
         persist: int | None,
         stale_after: float | None,
         date_order: DateOrder | None,
+        feature: object,
         device: str,
         once: bool,
     ):
         self.run, self.root, self.history, self.targets, self.stale_after = run, root, history, targets, stale_after
-        self._load = lambda: load(run, persist=persist, date_order=date_order, device=device)
+        self._load = lambda: load(run, feature=feature, persist=persist, date_order=date_order, device=device)
         self.monitor, self.lock, self._once = self._load(), threading.Lock(), once
+        _ = self.monitor.extractor  # a feature whose code is missing must stop the watch, not make files unreadable
         self.scored = 0  # recordings newly judged
         self._failure: str | None = None  # why the last step failed
         self._unread: dict[str, str] = {}  # by path, why it could not be read for now

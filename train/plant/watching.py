@@ -116,6 +116,7 @@ def watch(
     persist: int | None = None,
     stale_after: float | None = None,
     date_order: DateOrder | None = None,
+    feature: Any = None,
     device: str = "auto",
     on_change: Callable[[Plant], None] | None = None,
 ) -> Plant:
@@ -141,6 +142,7 @@ def watch(
         service = Service("train watch", host, port)
     with _only_writer(Path(run, HISTORY) if history is None else Path(history)) as opened:
         options: dict[str, Any] = {"persist": persist, "date_order": date_order, "device": device, "once": once}
+        options["feature"] = feature
         watcher = Watcher(
             Path(run), Path(folder).absolute(), opened, targets, stale_after=stale_after and 60 * stale_after, **options
         )
