@@ -1,6 +1,7 @@
 """A user's functions and modules, cached beside the built-in features and scored with."""
 
 import json
+import os
 import sys
 import time
 from itertools import count
@@ -175,6 +176,10 @@ def test_the_commands_import_only_what_the_caller_names(shell, forget):
     assert shell("train score run pump/bad --feature mine:levels").code == 0
     from_audio, from_store = (train.score("run", path).verdicts[0] for path in ("pump/bad", "pump.zarr"))
     assert from_audio.score == pytest.approx(from_store.score, 1e-3)
+    os.utime(write("inbox/id_00/new.wav"), (1e9, 1e9))
+    for line in ("train watch run inbox --once", "train update run inbox"):
+        forget()
+        assert (shell(line).code, shell(f"{line} --feature mine:levels").code) == (2, 0), line
     forget()
     Path("mine.py").write_text(f"# A comment changes nothing.\n{MINE}")
     assert json.loads(shell(f"{command} --features mine:levels").out)["extracted"] == 1
