@@ -37,11 +37,9 @@ class Replayed(NamedTuple):
 
 
 def replay(data: Path, work: Path, steps: int, looks: int, model: str = "signature", **options: Any) -> Replayed:
-    """Each machine trains on its own 45 clips, and repeats 60 of other recordings. A fault fades in after a third."""
+    """The machines share a baseline, and repeat 60 clips of other recordings. The fault fades in after a third."""
     training, healthy, faulty = plant.gear(data)
-    for number, machine in enumerate(MACHINES):
-        clips = [_sound(machine, step, y) for step, y in enumerate(training[number :: len(MACHINES)])]
-        plant.recorded(clips, work / "healthy" / machine / "normal")
+    plant.recorded([*training, *plant.standing_still(15), *map(_faster, training)], work / "healthy")
     store = featstore.build(work / "healthy", work, features="logmel").stores[0].path
     run, now, states = train.run(store, work / "run", model=model).folder, time.time(), defaultdict(list)
     for part in np.array_split(np.arange(steps), looks):

@@ -24,6 +24,7 @@ Out = Annotated[Path | None, Option(help="The folder for the results. Default: a
 Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 _MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}, or your own as package.module:name; several with commas."
 _MODELS += f" Default: {DEFAULT_DETECTOR}."
+Code = Annotated[str | None, Option(help="For a feature of your own, its code: package.module:name.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Persist = Annotated[int | None, Option(help="Alarms that make an event. Default: enough for 0.2 false events an hour.")]
 Dates = Annotated[DateOrder | None, Option(help="How to read a date such as 03-01-2027 in a file's name.")]
@@ -115,6 +116,7 @@ def score(
     paths: Annotated[list[str], Argument(help="Files, folders or stores; or - for a WAV stream on stdin.")],
     id: Annotated[str | None, Option(help="The machine's ID. Default: from each path, or the run's only one.")] = None,
     persist: Persist = None,
+    feature: Code = None,
     report: Annotated[Path | None, Option(help="Draw the timeline into this HTML file.")] = None,
     fail_on_event: Annotated[bool, Option("--fail-on-event", help="Exit with 3 if there is an event.")] = False,
     date_order: Dates = None,
@@ -124,7 +126,7 @@ def score(
     """Judge new recordings with a saved detector: a verdict per clip or window, and events."""
     show = printing.Verdicts(as_json)
     options: dict[str, Any] = {"id": id, "persist": persist, "report": report, "date_order": date_order}
-    show.summary(scores := train.score(run, paths, device=device, on_verdict=show, **options))
+    show.summary(scores := train.score(run, paths, feature=feature, device=device, on_verdict=show, **options))
     raise Exit(_EVENT_FOUND if fail_on_event and scores.events else not scores.complete)
 
 
@@ -136,6 +138,7 @@ def update(
     replace: Annotated[bool, Option("--replace", help="Forget the machine's old sound, as after maintenance.")] = False,
     undo: Annotated[bool, Option("--undo", help="Take back the latest update that is still in force.")] = False,
     show: Annotated[bool, Option("--list", help="List the run's versions.")] = False,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Add recordings that were fine to a detector's baseline, as a new version of the run."""
@@ -144,7 +147,11 @@ def update(
     if show:
         print("Version 1 is the run as it was fitted.", *(f"{v} ({v.time})" for v in train.versions(run)), sep="\n")
     else:
-        print(train.update(run, paths, id=id, replace=replace, device=device) if paths else train.undo(run))
+        print(
+            train.update(run, paths, id=id, replace=replace, feature=feature, device=device)
+            if paths
+            else train.undo(run)
+        )
 
 
 @app.command()
@@ -154,10 +161,11 @@ def classify(
     results: Annotated[Path | None, Option(help="Gets a class number per line; -1 for an unreadable file.")] = None,
     times: Annotated[Path | None, Option(help="Gets each file's seconds.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line per file, with probabilities.")] = False,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Name the machine and condition of each recording, in numeric order, with a saved classifier."""
-    classified = train.classify(run, data_dir, results=results, times=times, device=device)
+    classified = train.classify(run, data_dir, results=results, times=times, feature=feature, device=device)
     printing.classified(classified, as_json)
     raise Exit(any(each.name is None for each in classified))
 
@@ -173,10 +181,11 @@ def serve(
     run: Run,
     host: Host = "127.0.0.1",
     port: int = 8000,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Score posted recordings over HTTP, with a page to drop one on."""
-    train.serve(run, host=host, port=port, device=device)
+    train.serve(run, host=host, port=port, feature=feature, device=device)
 
 
 @app.command()
@@ -197,11 +206,13 @@ def watch(
         float | None, Option(help="Minutes without a recording that mean no-data. Default: by the recorder's rhythm.")
     ] = None,
     date_order: Dates = None,
+    feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Judge each machine's recordings as they arrive, keep their history, notify, and serve a dashboard."""
     options: dict[str, Any] = {"history": history, "once": once, "notify": notify or (), "host": host, "port": port}
     options |= {"persist": persist, "stale_after": stale_after, "date_order": date_order, "device": device}
+    options["feature"] = feature
     plant = train.watch(run, folder, on_change=partial(printing.plant, as_json=True) if as_json else None, **options)
     if once:
         printing.plant(plant, as_json)

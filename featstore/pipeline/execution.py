@@ -9,8 +9,6 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-import numpy as np
-
 from featstore.compute.clips import ClipFeatures, ClipPipeline
 from featstore.datasets.recording import Recording
 from featstore.features.recipes import Recipe
@@ -68,6 +66,10 @@ class Execution:
         self._due = math.inf  # the time of the next checkpoint, once there is something to commit
         self._intact = {name: set(keys) for name, keys in plan.intact.items()}
         self._copies = {name: {key[1]: key for key in keys} for name, keys in plan.intact.items()}  # by content
+        left = {
+            array: c for array, c in self._table.columns.items() if not c.staged and c.recipe.name not in plan.intact
+        }
+        self._left = {array: {key[1]: key for key in column.extents} for array, column in left.items()}  # likewise
 
     def run(self, executor: Executor) -> StoreResult:
         plan, table, listed = self._plan, self._table, self._table.clips
@@ -126,11 +128,14 @@ class Execution:
             if array in extents:
                 self._table.columns[array].extents[key] = extents[array]
             elif recipe.name in clip.values:
-                self._writer.put(array, key, np.atleast_2d(clip.values[recipe.name]))
+                self._writer.put(array, key, clip.values[recipe.name])
             else:  # the same audio under another ID
                 self._writer.put(array, key, self._writer.get(array, self._copies[recipe.name][clip.content]))
             self._intact[recipe.name].add(key)
             self._copies[recipe.name][clip.content] = key
+        for array, copies in self._left.items():  # what this build cannot compute follows its audio to another ID
+            if clip.content in copies and key not in self._table.columns[array].extents:
+                self._writer.put(array, key, self._writer.get(array, copies[clip.content]))
         self._windows.append(clip._replace(values={}))
 
     def _end_recording(self, recording: Recording, problem: str | None) -> None:
