@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pyod.models.knn import KNN
 from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import LogisticRegression
 from sklearn.mixture import GaussianMixture
@@ -26,6 +25,7 @@ from tests.training.conftest import DEVICES, rows, vectors
 from tests.training.test_run import Distance
 from train import TrainError
 
+KNN = pytest.importorskip("pyod.models.knn").KNN  # make gpu-check runs without the extras
 pytestmark = pytest.mark.usefixtures("no_report")
 
 

@@ -179,7 +179,7 @@ def test_the_onnx_file_gives_the_runs_scores_and_decisions(runs, run, feature, s
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
-        ("train export signature", 2, "not a network"),
+        ("train export signature", 2, "has no ONNX form"),
         ("train score signature -", 2, "It has left or right"),
         ("train score signature a.wav --report a.wav", 2, "ends in .html"),
         ("train score nowhere a.wav", 1, "no run in nowhere"),
