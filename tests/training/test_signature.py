@@ -17,7 +17,7 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 
 def fitted(values, domains=None):
-    store = featstore.from_arrays("fan.zarr", "own", values)
+    store = featstore.from_arrays(f"fan{len(values)}.zarr", "own", values)
     clips = [clip._replace(domain=d) for clip, d in zip(store.clips(), domains or [None] * len(values), strict=True)]
     return signature.Signature.fit(Job(Source(store, "own"), clips, by_id(clips), Options(), Control()))[0]
 
