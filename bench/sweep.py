@@ -47,6 +47,10 @@ def _commands(work: Path) -> Iterator[Job]:
     yield "`train score`, the files", command("train", "score", work / "signature", work / "data")
     long = (work / "long.wav", "--id", "id_00", "--report", work / "timeline.html")
     yield "`train score --report`, one file as long", command("train", "score", work / "signature", *long)
+    watching = command("train", "watch", work / "signature", work / "data", "--once")
+    yield "`train watch --once`", watching
+    yield "`train watch --once`, nothing new", watching
+    yield "`train update --id`, a new machine", command("train", "update", work / "signature", store, "--id", "new")
     yield "`train classify`", command("train", "classify", work / "cnn", "--data_dir", work / "data")
     yield "`train export`", command("train", "export", work / "fc-unet")
 
