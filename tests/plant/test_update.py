@@ -110,7 +110,10 @@ def test_events_run_across_each_machines_files(run, record, shell):
     assert [verdict.path for verdict in scores.verdicts] == list(map(str, mixed))
     assert (event.path, event.last_path, event.alarms) == (str(faulty[2]), str(faulty[6]), 4)
     assert (event.started.timestamp(), event.ended.timestamp()) == (record.first + 120, record.first + 361)
-    assert all(words in Path("report.html").read_text() for words in ("pump1: 10 recordings", "pump2: 10", event.times))
+    assert all(
+        words in Path("report.html").read_text()
+        for words in ("pump1: 10 recordings", "pump2: 10", "are on pump1.", event.times)
+    )
     ran = shell("train score run plant --persist 3 --json --fail-on-event")
     marks = [json.loads(line)["event_start"] for line in ran.out.splitlines()]
     assert (ran.code, marks[:7]) == (3, [None] * 5 + [-180, -240])

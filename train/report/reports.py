@@ -37,6 +37,7 @@ POLICY = (  # for the pages that are served: they load nothing from elsewhere, a
 )
 PAGES = Environment(loader=PackageLoader("train.report"), autoescape=True, undefined=StrictUndefined)
 PAGES.globals |= {"WORDS": WORDS, "REASONS": REASONS, "findings": findings, "tally": tally, "most_rows": 500}
+PAGES.globals["ids_with"] = lambda rules, text: wording.series([id_ for id_ in rules if str(rules[id_]) == text])
 PAGES.filters |= {
     **{each.__name__: each for each in (percent, clip_name, wording.clock, wording.counted, wording.share)},
     "figure": lambda x: "-" if x is None else f"{x:.4g}",
@@ -162,6 +163,8 @@ def write_timeline(path: Path, monitor: Monitor, scores: Scores, worst: Sequence
     faulty = {name: sum(e.alarms for e in own.values() if e.kind == "anomalous") for name, own in events.items()}
     drawn = sorted(machines, key=lambda name: (-faulty.get(name, -1), name))[:_MOST_CHARTS]
 
+    affected = [name for name in drawn if name in faulty]
+
     def title(name: str) -> str:
         """A lone recording goes by its own name."""
         paths = {verdict.path for verdict in machines[name]}
@@ -183,6 +186,7 @@ def write_timeline(path: Path, monitor: Monitor, scores: Scores, worst: Sequence
         conclusion=conclude(scores.verdicts, scores.events, model.options.false_alarm),
         alarms=[verdict for verdict in scores.verdicts if verdict.alarm],
         timelines={title(name): charts.timeline(machines[name], events[name]) for name in drawn},
+        affected=wording.series(affected) if affected and len(machines) > 1 else "",
         undrawn=len(machines) - len(drawn),
         several=len({verdict.path for verdict in scores.verdicts}) > 1,
         pictured=[picture(event.worst) for event in scores.events[:PICTURED]],
