@@ -4,6 +4,8 @@ import inspect
 import os
 import pickle
 import re
+import subprocess
+import sys
 import warnings
 from operator import attrgetter
 from pathlib import Path
@@ -195,6 +197,34 @@ def test_the_thread_count_is_restored():
         assert torch.get_num_threads() == 3
     finally:
         torch.set_num_threads(threads)
+
+
+THREADS_AND_FORKS = """
+import multiprocessing, threading
+import numpy as np, torch
+import featstore.librosa as librosa
+
+inside, done = threading.Event(), threading.Event()
+short_call = (lambda: (inside.set(), done.wait()), (), {})
+threading.Thread(target=librosa._handover._on_one_thread, args=short_call).start()
+inside.wait()
+print(torch.get_num_threads())
+done.set()
+
+def total(seed):
+    return librosa.feature.mfcc(y=np.random.default_rng(seed).random(220_500, np.float32)).sum()
+
+expected = total(0)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    print(np.isclose(pool.apply_async(total, [0]).get(30), expected))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() == 1, reason="it needs fork and two cores")
+def test_a_pool_of_threads_or_of_forked_processes_does_no_harm():
+    env = os.environ | {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
+    ran = subprocess.run([sys.executable, "-c", THREADS_AND_FORKS], capture_output=True, text=True, env=env)
+    assert ran.stdout.split() == ["2", "True"], ran.stderr
 
 
 def test_harmonic_rounds_as_librosas_hpss_does():
