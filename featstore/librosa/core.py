@@ -24,6 +24,10 @@ def __getattr__(name: str) -> Any:
     return getattr(_theirs, name)
 
 
+def __dir__() -> list[str]:
+    return dir(_theirs)
+
+
 @replaces(_theirs, gradient=True)
 def stft(
     y: Any,

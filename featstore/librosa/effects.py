@@ -20,6 +20,10 @@ def __getattr__(name: str) -> Any:
     return getattr(_theirs, name)
 
 
+def __dir__() -> list[str]:
+    return dir(_theirs)
+
+
 def _as_in_hpss(stft: Tensor, size: int, framing: Framing, margin: float) -> Tensor:
     """Our medians, which are nearly all the work, between librosa's steps. So it rounds as ``effects.hpss`` does."""
     values = stft.numpy()

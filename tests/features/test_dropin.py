@@ -274,7 +274,8 @@ def test_every_other_name_is_librosas():
         librosa.__version__,
         ours.stft,
     )
-    assert "load" in dir(ours)
+    assert "load" in set(dir(ours)) & set(dir(ours.core))
+    assert "trim" in dir(ours.effects)
     assert not hasattr(ours, "nothing")
     with pytest.raises(ModuleNotFoundError):
         import featstore.librosa.nothing
