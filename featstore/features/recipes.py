@@ -118,7 +118,7 @@ def _typed(name: str, parameter: Field[Any], given: Any) -> Any:
     if isinstance(given, str) and (kind is not str or (given.lower() == "none" and type(None) in kinds)):
         with suppress(ValueError):
             value = None if given.lower() == "none" else json.loads(given.lower()) if kind is bool else float(given)
-    if (choices := parameter.metadata.get("choices")) and value not in choices:
+    if (choices := parameter.metadata.get("choices")) and not (isinstance(value, (*kinds, Real)) and value in choices):
         raise UsageError(f"{name}.{parameter.name} is {given!r}, but must be one of {', '.join(map(str, choices))}.")
     if kind in (int, float) and isinstance(value, Real):
         if lowest <= float(value) <= highest and (kind is float or float(value).is_integer()):

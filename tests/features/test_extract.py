@@ -153,6 +153,7 @@ def test_one_bad_sample_is_noticed(name, value):
         (np.zeros(999), {"hop_length": 160}, UsageError, "multiple of 64"),
         (np.zeros(999), {"win_length": 4096}, UsageError, "cannot exceed n_fft"),
         (np.zeros(999), {"feature": "cqt", "fmin": 1, "n_bins": 2}, UsageError, "fmin is 1, too low"),
+        (np.zeros(999), {"window": np.hanning(2048)}, UsageError, "must be one of hann"),
         (np.zeros(999), {"frontend": "x"}, UsageError, "front end"),
         (np.zeros(999), {"device": "tpu"}, UsageError, "no device"),
     ],
