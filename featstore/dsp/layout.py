@@ -1,6 +1,8 @@
 """How batches lie in memory: padding masks, and blocks of frames that fit a processor's cache."""
 
+import os
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,9 @@ from torch import Tensor
 CPU_BLOCK = 7 << 17  # values that one step works on: a few such arrays stay in a core's cache
 CUDA_BLOCK = 1 << 26
 TINY = torch.finfo(torch.float32).tiny
+
+if hasattr(os, "register_at_fork"):  # a forked process would wait forever for the threads of its parent
+    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 class Frames(NamedTuple):

@@ -2,10 +2,9 @@
 
 import inspect
 import math
-import os
 import re
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from functools import update_wrapper
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -23,8 +22,6 @@ _FEW_VALUES = 1 << 17
 
 # A thread keeps the count that it first sees, which must not be the 1 that another has set for a short clip.
 torch.get_num_threads()
-if hasattr(os, "register_at_fork"):  # a forked process would wait forever for the threads of its parent
-    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 class NotOursError(Exception):

@@ -202,7 +202,7 @@ def test_the_thread_count_is_restored():
 THREADS_AND_FORKS = """
 import multiprocessing, threading
 import numpy as np, torch
-import featstore.librosa as librosa
+import featstore, featstore.librosa as librosa
 
 inside, done = threading.Event(), threading.Event()
 short_call = (lambda: (inside.set(), done.wait()), (), {})
@@ -212,7 +212,8 @@ print(torch.get_num_threads())
 done.set()
 
 def total(seed):
-    return librosa.feature.mfcc(y=np.random.default_rng(seed).random(220_500, np.float32)).sum()
+    y = np.random.default_rng(seed).random(220_500, np.float32)
+    return librosa.feature.mfcc(y=y).sum() + featstore.extract(y, 22_050, "mel").numpy().sum()
 
 expected = total(0)
 with multiprocessing.get_context("fork").Pool(1) as pool:
