@@ -2,15 +2,16 @@
 
 import inspect
 import logging
+import os
 import re
 import site
 import sys
 import sysconfig
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
-from functools import partial
+from functools import cached_property, partial
+from importlib.util import find_spec
 from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -43,6 +44,31 @@ def _contents(value: Any) -> str | None:
     if isinstance(value, np.ndarray) and not value.dtype.hasobject:
         return f"{value.dtype} {value.shape} {xxh3_64_hexdigest(np.ascontiguousarray(value).ravel().view('u1').data)}"
     return None
+
+
+def _imported(function: FunctionType) -> Iterator[ModuleType]:
+    """The user's modules that it imports in its body. Libraries are left to be imported when it runs."""
+    for name, names, dots in source.imports(function.__code__):
+        with suppress(ImportError, ValueError):  # the call will report it, if it gets there
+            spec = None if dots else find_spec(_package(name))
+            home = _package(name) == _package(function.__module__)
+            if dots or home or (spec and spec.name not in _NEVER_USERS and not str(spec.origin).startswith(_LIBRARIES)):
+                yield __import__(name, function.__globals__, None, names or (), dots)
+
+
+def _state(value: Any, *, private: bool) -> _Parts:
+    """An object's attributes. A library's private ones are often caches, so they count only behind a property."""
+    kind: Any = type(value)
+    attributes = getattr(value, "__dict__", None)
+    if not attributes and (private or kind.__getstate__ is not object.__getstate__):  # slots, or a class written in C
+        with suppress(Exception):  # each library refuses in its own way
+            return [] if (state := value.__getstate__()) is None else [("", state)]
+    return sorted(
+        (name, each)
+        for name, each in (attributes or {}).items()
+        if private or name[0] != "_" or isinstance(getattr(kind, name[1:], None), property)
+        if not isinstance(getattr(kind, name, None), cached_property)
+    )
 
 
 class Fingerprint:
@@ -92,20 +118,22 @@ class Fingerprint:
             with suppress(ValueError):  # not assigned yet
                 outer[name] = id(cell), cell.cell_contents
         variables, attributes = source.names_changed(code)
-        self._attributes |= source.attributes_read(code)
+        self._attributes |= source.attributes_read(code) | source.globals_read(code) & {"getattr"}
         self._scratch |= attributes | {outer[name][0] for name in source.names_rebound(code) & outer.keys()}
         self._scratch |= {id(outer[n][1]) for n in variables & outer.keys() if isinstance(outer[n][1], _CONTAINERS)}
         yield from {"": source.text_of(code), "=": (function.__defaults__, function.__kwdefaults__)}.items()
         yield from ((name, value) for name, (place, value) in sorted(outer.items()) if place not in self._scratch)
+        yield from (("import", module) for module in _imported(function))
 
     def _class(self, kind: type) -> _Parts:
-        members = [(n, each) for n, each in vars(kind).items() if not re.match("__(?!init_|call_)|_abc_", n)]
+        members = [(n, v) for n, v in vars(kind).items() if inspect.isfunction(v) or not n.startswith(("__", "_abc_"))]
         return [("", kind.__bases__), *((n, each) for n, each in members if n not in self._scratch or callable(each))]
 
     def _namespace(self, module: ModuleType) -> _Parts:
         if not self._is_users(name := module.__name__):
             return [("", name)]
-        used = sorted(self._attributes & vars(module).keys())
+        any_of_them = "getattr" in self._attributes
+        used = sorted(n for n in vars(module) if n in self._attributes or (any_of_them and not n.startswith("__")))
         return [(each, vars(module)[each]) for each in used if (name, each) not in self._scratch]
 
     def _network(self, module: Any) -> Iterator[tuple[str, Any]]:
@@ -117,8 +145,8 @@ class Fingerprint:
         yield "training", module.training and "eval" not in self._attributes
 
     def _parts(self, value: Any) -> _Parts:
-        kind = type(value)
-        if isinstance(value, dict):
+        kind: Any = type(value)
+        if isinstance(value, Mapping) and value is not os.environ:
             return [(self._hash(key), each) for key, each in value.items()]
         if isinstance(value, list | tuple | np.ndarray):
             return enumerate(value.tolist() if isinstance(value, np.ndarray) else value)
@@ -136,14 +164,18 @@ class Fingerprint:
             return enumerate((value.__func__, value.__self__))
         if isinstance(value, property):
             return [("", value.fget)]
+        if isinstance(value, cached_property):
+            return [("", value.func)]
         if is_module(value):
             return [("", kind), *self._network(value)]
-        if callable(value) and (wrapped := getattr(value, "__wrapped__", None)) is not None:
+        wraps = callable(value) or kind is classmethod
+        if wraps and (wrapped := getattr(value, "__wrapped__", None)) is not None:
             return [("", wrapped)]
         if isinstance(value, type | logging.Logger) or inspect.isroutine(value):
             return [("", getattr(value, "__qualname__", ""))]
-        if is_dataclass(value):
-            return [("", kind), *((each.name, getattr(value, each.name)) for each in fields(value))]
         own = self._is_users(kind.__module__)
-        state = [(name, each) for name, each in getattr(value, "__dict__", {}).items() if own or name[0] != "_"]
-        return [("", kind), *(sorted(state) or [("", re.sub(r"0x[0-9a-f]+", "", repr(value)))])]
+        if not own and hasattr(kind, "__array__"):  # a table, whose repr leaves rows out
+            return [("", np.asarray(value)), ("labels", getattr(value, "axes", None))]
+        if (state := _state(value, private=own)) or kind.__repr__ is object.__repr__:
+            return [("", kind), *state]
+        return [("", kind), ("", re.sub(r"(?i)0x[0-9a-f]+", "", repr(value)))]

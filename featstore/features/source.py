@@ -6,10 +6,11 @@ import linecache
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from types import CodeType
 
 _ATTRIBUTE = ("LOAD_ATTR", "LOAD_METHOD")
-_CHANGING = frozenset({"__setitem__", "append", "extend", "insert", "add", "update", "setdefault", "pop", "clear"})
+_CHANGING = frozenset({"__setitem__", "append", "extend", "insert", "update", "setdefault", "pop", "clear"})
 
 
 def _nested(code: CodeType) -> Iterator[CodeType]:
@@ -64,7 +65,14 @@ def globals_read(code: CodeType) -> set[str]:
 
 
 def attributes_read(code: CodeType) -> set[str]:
-    return {step.argval for step in _steps(code) if step.opname in _ATTRIBUTE}
+    return {step.argval for step in _steps(code) if step.opname in (*_ATTRIBUTE, "IMPORT_FROM")}
+
+
+def imports(code: CodeType) -> list[tuple[str, tuple[str, ...] | None, int]]:
+    """Each import statement in its body, as ``__import__`` takes it: the module, the names, and the leading dots."""
+    steps = [step for step in _steps(code) if step.opname != "EXTENDED_ARG"]
+    threes = zip(steps, steps[1:], steps[2:], strict=False)
+    return [(step.argval, names.argval, dots.argval) for dots, names, step in threes if step.opname == "IMPORT_NAME"]
 
 
 def names_rebound(code: CodeType) -> set[str]:
@@ -72,14 +80,19 @@ def names_rebound(code: CodeType) -> set[str]:
     return {step.argval for step in _steps(code) if step.opname in ("STORE_GLOBAL", "STORE_DEREF")}
 
 
+def _writes(before: dis.Instruction, step: dis.Instruction) -> bool:
+    if step.opname == "STORE_ATTR":  # self.size = 1 leaves every class's size as it is
+        return "self" not in before.argrepr.split(", ")
+    if step.opname not in _ATTRIBUTE:
+        return step.opname == "STORE_SUBSCR"
+    # A set's add changes it, but in weights[0].add(y) it is a tensor's.
+    return step.argval in _CHANGING or (step.argval == "add" and before.opname in ("LOAD_GLOBAL", "LOAD_DEREF"))
+
+
 def names_changed(code: CodeType) -> tuple[set[str], set[str]]:
     """The outer variables, and the attributes, in targets such as ``cache[key] = 1`` and ``Net.calls.append(1)``."""
     steps = [(step, step.positions[::2]) for step in _steps(code) if step.positions]  # with its line and column
-    starts = {
-        start
-        for step, start in steps
-        if step.opname in ("STORE_SUBSCR", "STORE_ATTR") or (step.opname in _ATTRIBUTE and step.argval in _CHANGING)
-    }
+    starts = {start for (before, _), (step, start) in pairwise(steps) if _writes(before, step)}
     targets = [step for step, start in steps if start in starts]
     return (
         {step.argval for step in targets if step.opname in ("LOAD_GLOBAL", "LOAD_DEREF")},

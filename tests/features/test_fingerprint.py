@@ -93,6 +93,47 @@ def test_a_change_shows(old, new):
     assert digest(SOURCE.replace(old, new)) != digest(SOURCE)
 
 
+CLASS = "class A:\n    {}\n"
+HELD = {  # where a number of the feature's may be held, and how the feature gets it
+    "classmethod": (CLASS.format("@classmethod\n    def n(cls): return NUMBER"), "A.n()"),
+    "cached_property": (CLASS.format("@functools.cached_property\n    def n(self): return NUMBER") + "a = A()", "a.n"),
+    "post_init": ("@dataclasses.dataclass\n" + CLASS.format("def __post_init__(self): self.n = NUMBER"), "A().n"),
+    "no field": ("@dataclasses.dataclass\n" + CLASS.format("m: int = 1") + "a = A(); a.n = NUMBER", "a.n"),
+    "slots": (CLASS.format("__slots__ = ['n']") + "a = A(); a.n = NUMBER", "a.n"),
+    "copied to self": ("class B: n = NUMBER\n" + CLASS.format("def __init__(self): self.n = B.n"), "A().n"),
+    "added to": ("weights = [torch.tensor(NUMBER)]", "weights[0].add(1)"),
+    "table": ("import pandas; table = pandas.Series([0] * 99 + [NUMBER] + [0] * 99)", "table.sum()"),
+    "npz": ("file = io.BytesIO(); np.savez(file, n=NUMBER); file.seek(0); saved = np.load(file)", "saved['n'].item()"),
+    "path": ("import pathlib; path = pathlib.Path('NUMBER')", "hash(path)"),
+    "tree": ("import sklearn.tree; tree = sklearn.tree.ExtraTreeRegressor().fit([[0]], [NUMBER])", "tree.predict([y])"),
+    "property": ("import scipy.signal; stft = scipy.signal.ShortTimeFFT(np.ones(8), NUMBER, 1)", "stft.hop"),
+}
+
+
+@pytest.mark.parametrize(("held", "used"), HELD.values(), ids=HELD)
+def test_a_change_shows_wherever_it_is_held(held, used):
+    text = f"import dataclasses, functools, io, numpy as np, torch\n{held}\ndef feature(y): return {used}"
+    (function := loaded(text.replace("NUMBER", "2")))([0])
+    assert Fingerprint(function).digest == digest(text.replace("NUMBER", "2")) != digest(text.replace("NUMBER", "3"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "def feature(y):\n    from my_filters import gain\n    return gain(y)",
+        "import my_filters\ndef feature(y, kind='gain'): return getattr(my_filters, kind)(y)",
+    ],
+)
+def test_a_change_shows_in_a_module_that_is_reached_while_the_code_runs(text, monkeypatch):
+    digests = []
+    for factor in (2, 2, 30):
+        Path("my_filters.py").write_text(f"def gain(y): return {factor} * y")
+        monkeypatch.syspath_prepend(Path.cwd())
+        digests.append(digest(text))
+        del sys.modules["my_filters"]
+    assert digests[0] == digests[1] != digests[2]
+
+
 def test_comments_unused_names_and_earlier_calls_do_not():
     edited = SOURCE.replace("a comment", "another").replace("Its docstring", "Text").replace("0, 1\n", "0, 2\n\n\n")
     (function := loaded(edited))(torch.ones(2, 8))
