@@ -11,6 +11,7 @@ from featstore.store.table import ARRAYS, Table
 
 Fields = Mapping[str, Any]  # of a clip, as far as they were given
 _Match = int | str  # a clip's position in the table, or a new clip's name
+_CARRIED = ("id", "label", "group", "snr", "domain", "attributes")
 
 
 def _name(clip: Clip) -> str:
@@ -49,6 +50,14 @@ def _described(clip: Clip, fields: Fields) -> Clip:
     return clip._replace(**{name: value for name, value in fields.items() if value or name not in ("id", "group")})
 
 
+def _new(name: str, given: Any) -> Clip:
+    """A clip of another store brings its description along."""
+    clip = Clip(DEFAULT_ID, name, "normal", "train", name, content=name)
+    if not isinstance(given, Clip):
+        return clip
+    return clip._replace(listed_split=given.split, **{field: getattr(given, field) for field in _CARRIED})
+
+
 def _check_unchanged(path: str, clip: Clip, fields: Fields) -> None:
     for name, value in fields.items():
         if value != (held := getattr(clip, name := name.removeprefix("listed_"))):
@@ -65,14 +74,14 @@ def placed(
     listed = list(table.clips)
     found = _by_position(path, listed, described) if names is None else [*_by_name(path, listed, names, described)]
     clips: dict[tuple[str, str], Clip] = {}
-    for match, fields in zip(found, described, strict=True):
+    for match, given, fields in zip(found, names or found, described, strict=True):
         if table.layout != ARRAYS:
             if isinstance(match, str):
                 example = f" Its clips have names such as {_name(listed[0])}." if listed else ""
                 raise StoreError(f"{path} was built from audio, and has no clip '{match}'.{example}")
             _check_unchanged(path, clip := listed[match], fields)
         elif isinstance(match, str):
-            listed.append(clip := _described(Clip(DEFAULT_ID, match, "normal", "train", match, content=match), fields))
+            listed.append(clip := _described(_new(match, given), fields))
         else:
             listed[match] = clip = _described(listed[match], {**fields, "id": None})
         if (clip.id, _name(clip)) in clips or not clip.path:

@@ -106,6 +106,15 @@ def test_arrays_join_a_store_of_audio_and_outlive_its_builds(caplog):
         build(window=0.2)
 
 
+def test_clips_of_another_store_keep_their_ids_labels_and_splits():
+    write_many("pump/a/ok", 6), write_many("pump/b/ok", 2), write_many("pump/b/bad", 2)
+    build()
+    clips = featstore.open("pump.zarr").clips()
+    for feature in ("own", "more"):
+        store = from_arrays("copy.zarr", feature, np.eye(10), names=clips)
+        assert [clip[:8] for clip in store.clips()] == [clip[:8] for clip in clips]
+
+
 def test_arrays_follow_their_audio_to_another_id():
     write_many("pump/a/ok", 2), write_many("pump/b/ok", 1)
     build()
