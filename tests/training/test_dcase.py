@@ -169,10 +169,30 @@ def test_scores_of_training_clips_set_the_thresholds_and_test_clips_have_no_say(
 
 
 @pytest.mark.parametrize(
+    ("header", "line", "encoding"),
+    [
+        ("", "{name},{score}.5\r\n", "utf-8-sig"),
+        ("Lüfter\n\nDatei;Wert\n", "{name};{score},5\r\n", "cp1252"),
+        ("file\tscore\n", "{name}\t{score}.5\n", "utf-16"),
+        ("score,file\n", "{score}.5,{name}\n", "utf-8"),
+        (",file,score\n", "7,{name},{score}.5\n", "utf-8"),
+        ("file,label,anomaly_score\n", "{name},1,{score}.5\n", "utf-8"),
+    ],
+)
+def test_score_files_are_read_as_spreadsheets_and_pandas_save_them(header, line, encoding):
+    lines = [line.format(name=clip.path, score=clip.path) for clip in vectors().clips(split="test")]
+    Path("s.csv").write_bytes("".join([header, *lines]).encode(encoding))
+    train.evaluate_scores("s.csv", "fan.zarr", "run")
+    found = {name: float(score) for name, score in rows("run/anomaly_score_fan_id_00.csv")}
+    assert found == {str(number): number + 0.5 for number in range(200, 240, 2)}
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("200,1\n", "19 of fan's test clips have no score: 202,"),
         ("200,1\n202,nan\n", "Line 2 of s.csv is '202,nan'"),
+        ("file,label,error\n200,0,1\n", "Exactly one must have 'score' in its name"),
         ("200,1\n200,2\n", "a second score"),
         ("a.wav,1\n", "No line of s.csv names a clip"),
         ("0,1\n", "None of the scores is of a test clip"),

@@ -1,12 +1,15 @@
 """Reading other programs' score files, and finding the clips that they name."""
 
 import csv
+import io
 import logging
 import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+from charset_normalizer import from_bytes
 
 from featstore import Clip, Store
 from train.errors import TrainError
@@ -28,23 +31,47 @@ def _files(paths: Sequence[Path], store: Store, *, several: bool) -> list[Path]:
     return files
 
 
+def _cells(path: Path) -> list[tuple[int, list[str]]]:
+    """The numbered rows that are not empty. A comma divides cells only if no tab or semicolon does."""
+    text = str(from_bytes(path.read_bytes(), threshold=1, cp_isolation=["utf_8", "utf_16", "cp1252"]).best() or "")
+    last = text.strip().rpartition("\n")[2]
+    delimiter = next((each for each in "\t;" if each in last), ",")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        return [(reader.line_num, cells) for row in reader if any(cells := [cell.strip() for cell in row])]
+    except csv.Error as error:
+        raise TrainError(f"{path} is no CSV file ({error}). It must hold name,score on each line.") from None
+
+
+def _number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
+def _columns(path: Path, header: list[str]) -> tuple[int, int]:
+    """Those of the name and the score. Under a wider header, the second may well hold labels."""
+    named = [at for at, cell in enumerate(header) if cell]  # pandas leaves its index without a name
+    scores = [at for at in named if "score" in header[at].lower()]
+    if len(named) > 2 and len(scores) != 1:
+        raise TrainError(f"{path} has the columns {', '.join(header)}. Exactly one must have 'score' in its name.")
+    if len(named) < 2:
+        return 0, 1
+    score = scores[-1] if scores else named[1]
+    return next(at for at in named if at != score), score
+
+
 def _rows(path: Path) -> Iterator[tuple[str, float]]:
-    """The first two columns. The first line may be a header."""
-    with path.open(newline="", encoding="utf-8-sig", errors="backslashreplace") as file:
-        try:
-            rows = list(csv.reader(file))
-        except csv.Error as error:
-            raise TrainError(f"{path} is no CSV file ({error}). It must hold name,score on each line.") from None
-    for number, row in enumerate(rows, 1):
-        try:
-            score = float(row[1])
-        except (IndexError, ValueError):
-            if number == 1 or not any(row):
-                continue
-            score = math.nan
-        if not math.isfinite(score):
+    """Names and scores. Lines above the first that holds a number are a title and a header."""
+    rows = _cells(path)
+    first = next((at for at, (_, row) in enumerate(rows) if any(_number(cell) is not None for cell in row)), 0)
+    name_at, score_at = _columns(path, rows[first - 1][1] if first else [])
+    for number, row in rows[first:]:
+        score = _number(row[score_at]) if max(name_at, score_at) < len(row) else None
+        if score is None or not math.isfinite(score):
             raise TrainError(f"Line {number} of {path} is '{','.join(row)[:80]}', but must be name,score.")
-        yield row[0].strip().removeprefix("'").replace("\\", "/"), score
+        yield row[name_at].removeprefix("'").replace("\\", "/"), score
 
 
 def _by_name(store: Store) -> dict[str, Clip]:
