@@ -1,9 +1,10 @@
 """One feature of one store. Models read their values through this, and know nothing else about storage."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xxhash import xxh3_64_hexdigest
 
@@ -28,6 +29,13 @@ def open_finished(locations: Location | Sequence[Location]) -> list[Store]:
         if store.unfinished:
             raise TrainError(UNFINISHED % store.location)
     return stores
+
+
+def feature_name(given: Any) -> str:
+    """What a store calls a feature. A user may give an own one as they did to the build; nothing is imported."""
+    if isinstance(given, str):
+        return re.split("[:.]", given)[-1] if ":" in given else given
+    return getattr(given, "name", None) or getattr(given, "__name__", type(given).__name__.lower())
 
 
 def only_feature(store: Store) -> str:

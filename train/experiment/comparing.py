@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, Unpack
 from featstore import Store, UsageError
 from train.baseline.selection import select
 from train.clips import provenance
-from train.clips.source import Source, open_finished
+from train.clips.source import Source, feature_name, open_finished
 from train.control import CHECKPOINT, INTERRUPTED, Control
 from train.experiment.detection import run
 from train.experiment.tables import Comparison, write_comparison
-from train.files import Location, listed
+from train.files import Location
 from train.models import DEFAULT_DETECTOR, Model, choose_several
 from train.options import Keywords, Options
 from train.runs.fitting import screened
@@ -70,7 +70,7 @@ def compare(
     out: Location | None = None,
     *,
     models: Any = DEFAULT_DETECTOR,
-    features: str | Sequence[str] = (),
+    features: str | Sequence[Any] = (),
     **options: Unpack[Keywords],
 ) -> Comparison:
     """``train.run`` for each store, model and feature, each into a folder below ``out``.
@@ -81,7 +81,10 @@ def compare(
     Raises:
         FeatstoreError: As ``train.run`` does, before any training where it can be known.
     """
-    models, features = choose_several(models), listed(features)
+    models, features = (
+        choose_several(models),
+        [*map(feature_name, [features] if isinstance(features, str) else features)],
+    )
     chosen = Options.checked(options, [m.name for m in models], {name for m in models for name in m.kind.options})
     jobs = _jobs(opened := open_finished(stores), models, features, chosen.paper)
     with claim(out, "comparison", {"runs": list(jobs), **chosen.plan()}, resume=chosen.resume) as folder:

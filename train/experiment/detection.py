@@ -10,7 +10,7 @@ from train.baseline.lengths import LENGTH_SLACK
 from train.baseline.selection import select
 from train.clips import provenance
 from train.clips.ids import UNKNOWN, Ids
-from train.clips.source import Source, open_finished
+from train.clips.source import Source, feature_name, open_finished
 from train.control import Control
 from train.errors import TrainError
 from train.experiment.skeleton import Experiment
@@ -86,7 +86,7 @@ def run(
     out: Location | None = None,
     *,
     model: Any = DEFAULT_DETECTOR,
-    feature: str | None = None,
+    feature: Any = None,
     **options: Unpack[Keywords],
 ) -> RunResult:
     """Fit a detector on a store's normal training clips, score its test clips, and write the run folder.
@@ -105,7 +105,7 @@ def run(
     chosen, (opened, *others) = Options.checked(options, [model.name], model.kind.options), open_finished(store)
     if others:
         raise UsageError("train.run takes one store. For several, call train.compare.")
-    experiment = _Detection(opened, model, feature, chosen)
+    experiment = _Detection(opened, model, None if feature is None else feature_name(feature), chosen)
     plan = {"false_alarm": chosen.false_alarm, "data": provenance.digest(experiment.source.recipe, experiment.training)}
     plan |= {"trust": list(chosen.trust)} if chosen.trust else {}
     plan |= {"own": model.own} if model.own else {}
