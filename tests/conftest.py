@@ -12,6 +12,7 @@ import train.cli
 if os.environ.get("PYTEST_XDIST_WORKER"):
     # The workers already fill the cores, and idle library threads would spin against them.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Two processes that compile librosa into one numba cache at once can load each other's halves, and crash.
     own = f".pytest_cache/numba-{sys.version_info.minor}-{os.environ['PYTEST_XDIST_WORKER']}"
