@@ -3,7 +3,7 @@
 import shutil
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from pathlib import Path
@@ -20,21 +20,11 @@ from torch.utils.data import DataLoader, Dataset
 import featstore
 from bench import report, sounds
 from bench.sounds import Case
+from bench.training import in_turns
 
 _FRAMES, _BATCH = 64, 64
 _PLAIN = "`.npy` files, `np.load`"
 _CALL_BATCHES = (1, 2, 8)  # the plain call gets the best of these
-
-
-def _timed(ways: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """Seconds for each way, taken in turn, after a round to warm up."""
-    times: dict[str, list[float]] = {name: [] for name in ways}
-    for _ in range(rounds + 1):
-        for name, way in ways.items():
-            started = time.perf_counter()
-            way()
-            times[name].append(time.perf_counter() - started)
-    return {name: found[1:] for name, found in times.items()}
 
 
 class _Files(Dataset[tuple[Tensor, int, int]]):
@@ -73,12 +63,12 @@ def crops(tape: NDArray[np.int16], case: Case, work: Path, rounds: int) -> str:
             name: DataLoader(dataset, _BATCH, shuffle=True, num_workers=workers, persistent_workers=workers > 0)
             for name, dataset in datasets.items()
         }
-        times = _timed({name: partial(deque, loader, 0) for name, loader in loaders.items()}, 2 * rounds + 1)
+        times = in_turns({name: partial(deque, loader, 0) for name, loader in loaders.items()}, 2 * rounds + 1)
         for name, found in times.items():
             rates = [case.clips / seconds for seconds in found]
             cells[name] += [report.spread(rates), f"{median(times[_PLAIN]) / median(found):.1f}x"]
     header = [f"{_FRAMES} frames from {case}", "crops/s, no workers", "vs `np.load`", "2 workers", "vs `np.load`"]
-    unpacking = 1000 * median(_timed({"": made}, rounds)[""]) / case.clips
+    unpacking = 1000 * median(in_turns({"": made}, rounds)[""]) / case.clips
     table = report.table(header, ([name, *row] for name, row in cells.items()))
     return f"{table}\n\nMaking the dataset takes {report.figure(unpacking)} ms per clip, once."
 
@@ -130,7 +120,7 @@ def caching(tape: NDArray[np.int16], case: Case, work: Path, rounds: int) -> str
     for name, code in codes.items():
         ways = {f"{at} {n}": partial(_call, code, load, case, n) for at, load in loads.items() for n in _CALL_BATCHES}
         ways["build"] = partial(build, code)
-        times = {way: [1000 * each / case.clips for each in found] for way, found in _timed(ways, rounds).items()}
+        times = {way: [1000 * each / case.clips for each in found] for way, found in in_turns(ways, rounds).items()}
         shutil.rmtree(work / "out")
         plain = [min((times[f"{at} {n}"] for n in _CALL_BATCHES), key=median) for at in loads]
         added = (f"{median(times['build']) / median(found) - 1:+.0%}" for found in plain)

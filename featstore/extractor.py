@@ -14,10 +14,10 @@ from featstore.audio.decode import DEFAULT_WINDOW, Piece, check_format, check_sa
 from featstore.audio.files import AudioFile, find_audio
 from featstore.audio.live import decode_live
 from featstore.compute.clips import ClipFeatures, ClipPipeline
-from featstore.datasets.splits import natural_order
 from featstore.errors import AudioError, FeatstoreError
 from featstore.features.recipes import Recipe
 from featstore.internal.devices import check_device_name
+from featstore.internal.names import natural_order
 from featstore.store.table import Settings
 
 log = logging.getLogger(__name__)

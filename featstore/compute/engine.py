@@ -20,7 +20,7 @@ from featstore.dsp.frontends import FRONTENDS, Frontend
 from featstore.dsp.layout import Frames
 from featstore.errors import FeatstoreError
 from featstore.features.recipes import Recipe
-from featstore.internal.devices import check_frontend, full_precision
+from featstore.internal.devices import check_frontend, full_precision, no_autocast
 from featstore.internal.memory import recycle_small_blocks
 from featstore.internal.parallel import cores, ordered_map
 
@@ -81,10 +81,6 @@ def _own_stream(device: torch.device) -> Iterator[None]:
 def _selected(device: torch.device) -> AbstractContextManager[object]:
     """Make a GPU the thread's current one. A new thread starts on GPU 0, and would open a context there."""
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
-
-
-def _no_autocast(kind: str) -> AbstractContextManager[object]:
-    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()
 
 
 def _padded(clips: Sequence[NDArray[Any]], *, pinned: bool) -> Tensor:
@@ -179,7 +175,7 @@ class Engine:
         """Each recipe's values, on the device, for one zero-padded batch (clips, samples)."""
         kind = self.device.type
         try:
-            with _selected(self.device), torch.inference_mode(), _no_autocast(kind), full_precision(kind):
+            with _selected(self.device), torch.inference_mode(), no_autocast(kind), full_precision(kind):
                 ragged = lengths is not None and min(lengths) < samples.shape[1]
                 sizes = torch.tensor(lengths, device=self.device) if ragged else None
                 y = to_float(samples.to(self.device, non_blocking=self._cuda))

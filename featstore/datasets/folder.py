@@ -5,8 +5,9 @@ import re
 from typing import NamedTuple
 
 from featstore.audio.files import AudioFile
-from featstore.datasets.recording import DEFAULT_ID, LABEL_HELP, LABELS, SPLITS, Label, Recording, Split, unpacked
+from featstore.datasets.recording import LABEL_HELP, LABELS, SPLITS, Label, Recording, Split, unpacked
 from featstore.errors import FeatstoreError
+from featstore.internal.names import DEFAULT_ID
 
 SHAPE = "[ID/][train|test/]LABEL/*.wav"
 log = logging.getLogger(__name__)

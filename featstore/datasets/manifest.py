@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from featstore.audio.files import loose_file
-from featstore.datasets.recording import DEFAULT_ID, LABEL_HELP, LABELS, SPLITS, Recording
+from featstore.datasets.recording import LABEL_HELP, LABELS, SPLITS, Recording
 from featstore.errors import FeatstoreError
+from featstore.internal.names import DEFAULT_ID
 
 _T = TypeVar("_T")
 NAME = "manifest.csv"

@@ -12,7 +12,6 @@ from featstore.errors import FeatstoreError
 Label = Literal["normal", "anomaly"]
 Split = Literal["train", "test"]
 
-DEFAULT_ID = "id_00"
 LABELS: dict[str, Label] = {
     **dict.fromkeys(("normal", "ok", "good", "healthy", "0"), "normal"),
     **dict.fromkeys(("anomaly", "abnormal", "anomalous", "ng", "bad", "faulty", "1"), "anomaly"),

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import xxhash
 
 from featstore.datasets.recording import Clip, Split
+from featstore.internal.names import natural_order
 
 
 def _in_test_fifth(group: str) -> bool:
@@ -15,11 +16,6 @@ def _in_test_fifth(group: str) -> bool:
     tail = stem.rstrip("0123456789")
     number = int(stem[len(tail) :][-18:] or 0)
     return (number + xxhash.xxh3_64_intdigest(f"{tail}{number // 5}".encode(errors="replace"))) % 5 == 0
-
-
-def natural_order(text: str) -> str:
-    """A key that sorts 2.wav before 10.wav."""
-    return re.sub(r"\d+", lambda number: number[0].zfill(20), text)
 
 
 def assign(clips: Sequence[Clip], *, balanced: bool) -> list[Clip]:

@@ -15,6 +15,7 @@ from featstore.features.definition import Definition, Implementation, parameter
 from featstore.features.embedding import Embedding
 from featstore.features.fingerprint import Fingerprint, is_module
 from featstore.internal.imports import import_named
+from featstore.internal.names import name_of_code
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -48,7 +49,7 @@ class OwnFeature(Definition):
         if isinstance(code, type) or not callable(code):
             raise UsageError(f"{code!r} cannot be a feature. Give a function, or an instance of an nn.Module.")
         self.__wrapped__, self.__doc__ = code, code.__doc__
-        self.name = name or getattr(code, "__name__", type(code).__name__.lower())
+        self.name = name or name_of_code(code)
         self.version, self.sr, self.thread_safe = version, sr, thread_safe
         check_feature_name(self.name)
         if self.name in (*FEATURES, Embedding.name):
@@ -130,7 +131,7 @@ def feature(  # type: ignore[misc]
 
 def define(named: Any) -> OwnFeature:
     """The feature that a caller names: a function, a module, or ``package.module:name``. It becomes the latest."""
-    code, name = (import_named(named), re.split("[:.]", named)[-1]) if isinstance(named, str) else (named, None)
+    code, name = (import_named(named), name_of_code(named)) if isinstance(named, str) else (named, None)
     own = code if isinstance(code, OwnFeature) else feature(code, name=name)
     DEFINED[own.name] = own
     return own

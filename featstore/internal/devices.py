@@ -5,7 +5,7 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from featstore.errors import FeatstoreError, UsageError
@@ -115,3 +115,9 @@ def full_precision(device_type: str = "cuda") -> Iterator[None]:
             if not _precision_users[backend]:
                 for operation, mode in _saved_precision.pop(backend).items():
                     torch._C._set_fp32_precision_setter(backend, operation, mode)
+
+
+def no_autocast(kind: str) -> AbstractContextManager[object]:
+    import torch
+
+    return torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext()

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor
 from featstore.dsp import gradients, spectrum
 from featstore.dsp.framing import PAD_MODES, Framing
 from featstore.dsp.layout import block_frames, clip_groups, join, new_values
-from featstore.internal.devices import full_precision
+from featstore.internal.devices import full_precision, no_autocast
 from featstore.librosa._handover import RELEASE, NotOursError, need, whole
 
 Data = NDArray[Any] | Tensor
@@ -76,7 +76,7 @@ def single_precision(y: Any, S: Any = None) -> Iterator[None]:
     kind = x.device.type if isinstance(x, Tensor) else "cpu"
     with (
         full_precision(kind),
-        torch.autocast(kind, enabled=False) if torch.is_autocast_enabled(kind) else nullcontext(),
+        no_autocast(kind),
     ):
         yield
 

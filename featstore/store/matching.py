@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import count, islice
 from typing import Any
 
-from featstore.datasets.recording import DEFAULT_ID, Clip
+from featstore.datasets.recording import Clip
 from featstore.errors import StoreError, UsageError
+from featstore.internal.names import DEFAULT_ID
 from featstore.store.table import ARRAYS, Table
 
 Fields = Mapping[str, Any]  # of a clip, as far as they were given

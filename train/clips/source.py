@@ -1,7 +1,6 @@
 """One feature of one store. Models read their values through this, and know nothing else about storage."""
 
 import logging
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from xxhash import xxh3_64_hexdigest
 
 import featstore
 from featstore import Clip, Recipe, Store, UsageError
+from featstore.internal.names import name_of_code
 from train.clips.levels import Values
 from train.errors import TrainError
 from train.files import Location, listed
@@ -34,8 +34,8 @@ def open_finished(locations: Location | Sequence[Location]) -> list[Store]:
 def feature_name(given: Any) -> str:
     """What a store calls a feature. A user may give an own one as they did to the build; nothing is imported."""
     if isinstance(given, str):
-        return re.split("[:.]", given)[-1] if ":" in given else given
-    return getattr(given, "name", None) or getattr(given, "__name__", type(given).__name__.lower())
+        return name_of_code(given) if ":" in given else given
+    return getattr(given, "name", None) or name_of_code(given)
 
 
 def only_feature(store: Store) -> str:

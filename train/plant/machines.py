@@ -8,6 +8,7 @@ from itertools import pairwise
 from statistics import median
 from typing import Any, Literal, get_args
 
+from featstore.internal.names import DEFAULT_ID
 from train.clips.ids import UNKNOWN, Ids, without_dates
 from train.monitor.verdicts import WORDS, Status
 from train.plant.health import Episode, Health, Judged
@@ -15,7 +16,6 @@ from train.plant.history import History, Label
 from train.wording import date, duration, local
 
 State = Literal["alarm", "warning", "no-data", "learning", "ok", "off"]  # the worst first
-_UNNAMED = "id_00"  # the ID of recordings that were built without one
 _DEAF: tuple[Status, ...] = ("silent", "unreadable", "too-short")
 _LEAST_PATIENCE, _UNKNOWN_PATIENCE = 300, 86_400  # seconds
 AHEAD = 86_400  # seconds; more than time zones explain
@@ -48,7 +48,7 @@ class Names:
         """A run that was fitted on one unnamed machine judges every subfolder, unless one bears its ID."""
         if machine in self._ids.names:
             return machine
-        return _UNNAMED if self._only == _UNNAMED and _UNNAMED not in subfolders else None
+        return DEFAULT_ID if self._only == DEFAULT_ID and DEFAULT_ID not in subfolders else None
 
 
 @dataclass(frozen=True)

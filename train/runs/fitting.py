@@ -1,7 +1,6 @@
 """From training clips to a detector that can judge: learn the baseline, fit on it, and set the thresholds."""
 
 import logging
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featstore import Clip
+from featstore.internal.names import natural_order
 from featstore.internal.paths import is_url
 from train.baseline import persistence, thresholds, usual
 from train.baseline.baseline import Baseline
@@ -40,7 +40,7 @@ class Trial(NamedTuple):
 
 def _in_order_of_time(clips: Sequence[Clip]) -> list[Clip]:
     """As far as names tell it: 2.wav comes before 10.wav."""
-    return sorted(clips, key=lambda c: (c.id, c.snr or 0, re.sub(r"\d+", lambda n: n[0].zfill(20), c.path), c.start))
+    return sorted(clips, key=lambda c: (c.id, c.snr or 0, natural_order(c.path), c.start))
 
 
 def _describe(baseline: Baseline, ids: Ids, members: Sequence[Member]) -> None:
