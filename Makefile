@@ -12,6 +12,7 @@ $(VENV)/.installed: pyproject.toml
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$(EXTRAS)]"
 	$(BIN)/python -m compileall -q featstore train
+	$(BIN)/python -c "import featstore.dsp.compiled.loops"
 	touch $@
 
 demo: setup
@@ -29,4 +30,4 @@ lint: setup
 # Installs nothing: it uses the environment if there is one, else whatever $(PYTHON) can import.
 # It needs pytest and the ordinary dependencies, but not PyAV, an extra or an installed featstore.
 gpu-check:
-	$(if $(wildcard $(VENV)/.installed),$(BIN)/python,$(PYTHON)) -m bench gpu-check
+	$(if $(wildcard $(VENV)/.installed),$(BIN)/python,$(PYTHON)) -m bench gpu-check $(if $(DATA),--data $(DATA))

@@ -47,7 +47,7 @@ def extract(
     feature: Annotated[list[str] | None, Option(help="Only these features.")] = None,
     rounds: Rounds = 5,
 ) -> None:
-    """Extraction in memory, beside librosa, torchaudio, nnAudio and audioFlux."""
+    """Extraction in memory, beside librosa and the fastest other libraries."""
     from bench import extract
 
     results = extract.run(extract.jobs(feature or [], full=full), data, rounds)

@@ -86,7 +86,7 @@ def _serve(setup: Setup, worker: int, tape: NDArray[np.int16], pipe: Connection)
         audio = [torch.from_numpy(y).cuda() for y in audio] if case.ragged else torch.from_numpy(audio).cuda()
     before = torch.cuda.memory_allocated() if setup.device == "cuda" else _resident_bytes()
 
-    extract = tools.TOOLS[setup.tool][0](recipe, setup.device)
+    extract = tools.TOOLS[setup.tool].make(recipe, setup.device)
     value = extract(audio[0][None])[0]
     run, count = (lambda: extract(audio)), len(audio)
     if not setup.tool.startswith(tools.OURS):
@@ -104,7 +104,7 @@ def _serve(setup: Setup, worker: int, tape: NDArray[np.int16], pipe: Connection)
 
     peak = torch.cuda.max_memory_allocated() if setup.device == "cuda" else _resident_bytes(peak=True)
     error = 0.0
-    if setup.tool != "librosa" and not worker:
+    if setup.tool not in ("librosa", tools.FLOOR) and not worker:
         found = reference.compare(torch.as_tensor(value).cpu().numpy(), first, recipe)
         error = max(deviation.error / deviation.tolerance for deviation in found)
     pipe.send((max(peak - before, 0), error))

@@ -29,7 +29,7 @@ _SHAPES = [
     Case(1, 600, 48_000),
 ]
 _ON_GPU = {_USUAL: Case(1024, 10)}  # a batch that fills the card
-_PEERS = ("librosa", "torchaudio", "nnAudio", "audioFlux")
+_PEERS = [name for name in tools.TOOLS if not name.startswith((tools.OURS, tools.FLOOR))]
 
 
 class Job(NamedTuple):
@@ -56,15 +56,16 @@ def jobs(features: Sequence[str], *, full: bool) -> list[Job]:
 
 
 def _setups(job: Job, device: str) -> list[Setup]:
-    offered = [name for name in tools.INSTALLED if job.feature in tools.TOOLS[name][1]]
+    offered = [
+        n for n in tools.INSTALLED if job.feature in tools.TOOLS[n].features and device in tools.TOOLS[n].devices
+    ]
     if device == "cuda":
-        case = _ON_GPU.get(job.case, job.case)
-        return [Setup(n, job.feature, case, device, job.cores, 1) for n in offered if n not in ("librosa", "audioFlux")]
+        return [Setup(name, job.feature, _ON_GPU.get(job.case, job.case), device, job.cores, 1) for name in offered]
     setups = []
-    for name in (name for name in offered if name in (tools.OURS, *_PEERS)):
+    for name in offered:
         # A peer runs both as one process with threads and as one process per core, and the faster counts.
         several = min(job.cores, job.case.clips)
-        for processes in {1} if name == tools.OURS else {several} if name == "librosa" else {1, several}:
+        for processes in {1} if name == tools.OURS else {several} if name.startswith("librosa") else {1, several}:
             setups.append(Setup(name, job.feature, job.case, device, job.cores, processes))
     return setups
 
@@ -96,12 +97,12 @@ def left_out() -> list[str]:
 
 
 def tables(results: Results) -> str:
-    columns = [(name, "cpu") for name in (tools.OURS, *_PEERS)]
-    columns += [(name, "cuda") for name in tools.TOOLS if name not in ("librosa", "audioFlux")]
+    columns = [(name, device) for device in ("cpu", "cuda") for name in tools.TOOLS]
+    columns = [column for column in columns if any(column in found for found in results.values())]
     names = [name if device == "cpu" else f"GPU: {name}" for name, device in columns]
     speeds, costs = [], []
     for job, found in results.items():
-        absent = [report.NOT_MEASURED if job.feature in tools.TOOLS[name][1] else "-" for name, _ in columns]
+        absent = [report.NOT_MEASURED if job.feature in tools.TOOLS[name].features else "-" for name, _ in columns]
         cells = list(zip((found.get(column) for column in columns), absent, strict=True))
         times = [report.spread(result.milliseconds) if result else blank for result, blank in cells]
         speeds.append([*job, _lead(found, ["librosa"]), _lead(found, _PEERS), *times])

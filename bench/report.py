@@ -43,7 +43,9 @@ def card() -> str | None:
 def machine(data: Path | None) -> str:
     about = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", about.read_text()) if about.exists() else None
-    packages = ", ".join(map(_version, ("torch", "librosa", "torchaudio", "nnAudio", "audioflux")))
+    packages = ", ".join(
+        map(_version, ("torch", "librosa", "torchaudio", "nnAudio", "audioflux", "sonara", "flashmel"))
+    )
     return (
         f"{cores()} cores of {named[1] if named else platform.processor()}; GPU: {card() or 'none'}; "
         f"Python {platform.python_version()}, {packages}. Audio: {f'from {data.name}' if data else 'synthetic'}."

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from featstore.dsp import gradients, spectrum
-from featstore.dsp.layout import clip_groups, join
+from featstore.dsp.blocks import clip_groups
+from featstore.dsp.layout import join
 from featstore.errors import AudioError, UsageError
 from featstore.features.mel import MelBands
 from featstore.features.mfcc import Mfcc

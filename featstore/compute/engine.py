@@ -1,11 +1,9 @@
 """Running recipes on a device: batch sizes, worker threads, transfers and running out of memory."""
 
-import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
+from contextlib import contextmanager, nullcontext
+from functools import cache, cached_property
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
@@ -15,14 +13,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from featstore.audio.convert import as_float
+from featstore.compute.fastest import default_frontend
+from featstore.dsp import workers
 from featstore.dsp.batch import Batch
 from featstore.dsp.frontends import FRONTENDS, Frontend
 from featstore.dsp.layout import Frames
 from featstore.errors import FeatstoreError
 from featstore.features.recipes import Recipe
-from featstore.internal.devices import check_frontend, full_precision, no_autocast
+from featstore.internal.devices import check_frontend, full_precision, no_autocast, on_device
 from featstore.internal.memory import recycle_small_blocks
-from featstore.internal.parallel import cores, ordered_map
+from featstore.internal.parallel import ordered_map
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -33,29 +33,6 @@ _LONG_CLIP = 1 << 20  # samples, for working out a feature's cost per sample
 _CUDA_STREAMS = 2  # one computes while the other copies
 _CUDA_MEMORY = 4 << 30  # for all streams; with the context and the tables, under 6 GiB
 _BYTES_PER_VALUE = 32  # peak memory per value in a batch's frames, with room to spare; twice that with needs_phase
-
-
-@cache
-def _workers(count: int) -> ThreadPoolExecutor:
-    """Threads that each run torch on one core, which beats threads inside each operation."""
-    started = threading.Barrier(count + 1)
-
-    def use_one_core() -> None:
-        torch.get_num_threads()  # a thread's first call resets its count, so make that call now
-        torch.set_num_threads(1)
-        started.wait()
-
-    threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(count, "featstore")
-    for _ in range(count):
-        pool.submit(use_one_core)
-    started.wait()
-    torch.set_num_threads(threads)  # the workers also changed the default for later threads
-    return pool
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_workers.cache_clear)
 
 
 @cache
@@ -76,11 +53,6 @@ def _own_stream(device: torch.device) -> Iterator[None]:
         stream.synchronize()
     finally:
         _idle_streams(device).put(stream)
-
-
-def _selected(device: torch.device) -> AbstractContextManager[object]:
-    """Make a GPU the thread's current one. A new thread starts on GPU 0, and would open a context there."""
-    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
 def _padded(clips: Sequence[NDArray[Any]], *, pinned: bool) -> Tensor:
@@ -104,7 +76,7 @@ def to_float(samples: Tensor) -> Tensor:
 def analyse(y: Tensor, lengths: Tensor | None, recipes: Sequence[Recipe], frontend: Frontend) -> list[Frames]:
     """Each recipe's values for a batch at the recipes' common rate."""
     batch = Batch(y, lengths, recipes[0].sr, frontend, keep_phase=any(r.feature.needs_phase for r in recipes))
-    return [batch.values(recipe.feature) for recipe in recipes]
+    return batch.values([recipe.feature for recipe in recipes])
 
 
 class Engine:
@@ -116,28 +88,37 @@ class Engine:
         self.recipes, self.device = recipes, device
         self.thread_safe = all(recipe.feature.thread_safe for recipe in recipes)
         self._cuda = device.type == "cuda"
-        self.frontend = frontend or ("nnaudio" if self._cuda else "fft")
-        budget = _CPU_BATCH
+        self.frontend = frontend or default_frontend(device)
         if self._cuda:
-            with _selected(device):
+            with on_device(device):
                 _idle_streams(device)  # made here, before the workers could each make their own
-                free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
-            memory = min(free * 2 // 3, _CUDA_MEMORY) // _CUDA_STREAMS
-            budget = memory // (_BYTES_PER_VALUE * (1 + any(recipe.feature.needs_phase for recipe in recipes)))
-        values_per_sample = max(recipe.feature.cost(_LONG_CLIP) for recipe in recipes) / _LONG_CLIP
-        self.batch_samples = int(budget / max(values_per_sample, 2))
-        self._batch_clips = budget // max(recipe.feature.cost(1) for recipe in recipes)  # however short they are
+
+    @cached_property
+    def _budget(self) -> int:
+        """How many values a batch's frames may hold. Asking a GPU takes longer than computing one clip."""
+        if not self._cuda:
+            return _CPU_BATCH
+        with on_device(self.device):
+            free = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        memory = min(free * 2 // 3, _CUDA_MEMORY) // _CUDA_STREAMS
+        return memory // (_BYTES_PER_VALUE * (1 + any(recipe.feature.needs_phase for recipe in self.recipes)))
+
+    @cached_property
+    def batch_samples(self) -> int:
+        """The most samples in a batch. Running out of memory lowers it."""
+        values_per_sample = max(recipe.feature.cost(_LONG_CLIP) for recipe in self.recipes) / _LONG_CLIP
+        return int(self._budget / max(values_per_sample, 2))
 
     @property
     def workers(self) -> int:
         if not self.thread_safe:
             return 1  # the caller's own thread, where torch uses every core
-        return _CUDA_STREAMS + 1 if self._cuda else min(torch.get_num_threads(), cores())
+        return _CUDA_STREAMS + 1 if self._cuda else workers.available()
 
     @property
     def pool(self) -> ThreadPoolExecutor:
         """The workers, which all engines share."""
-        return _workers(self.workers)
+        return workers.pool(self.workers)
 
     def map(self, function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
         """``function`` over ``items`` on the workers, in order."""
@@ -157,6 +138,7 @@ class Engine:
         shortest = 0.5 if self._cuda else 0.85  # of the batch's longest clip
         if not all(recipe.feature.takes_padding for recipe in self.recipes):
             shortest = 1
+        most_clips = self._budget // max(recipe.feature.cost(1) for recipe in self.recipes)  # however short they are
         batches: list[list[int]] = []
         longest = filled = share = room = 0
         for position in sorted(range(len(lengths)), key=lambda i: -lengths[i]):
@@ -167,18 +149,21 @@ class Engine:
             else:
                 batches.append([position])
                 longest, share = length, filled * count // total
-                room = min(self.batch_samples // longest, self._batch_clips) - 1
+                room = min(self.batch_samples // longest, most_clips) - 1
             filled += length
         return batches
+
+    def _sent(self, x: Tensor) -> Tensor:
+        return x.to(self.device, non_blocking=self._cuda)
 
     def compute(self, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
         """Each recipe's values, on the device, for one zero-padded batch (clips, samples)."""
         kind = self.device.type
         try:
-            with _selected(self.device), torch.inference_mode(), no_autocast(kind), full_precision(kind):
+            with on_device(self.device), torch.inference_mode(), no_autocast(kind), full_precision(kind):
                 ragged = lengths is not None and min(lengths) < samples.shape[1]
-                sizes = torch.tensor(lengths, device=self.device) if ragged else None
-                y = to_float(samples.to(self.device, non_blocking=self._cuda))
+                sizes = self._sent(torch.tensor(lengths, device="cpu")) if ragged else None
+                y = to_float(self._sent(samples))
                 return analyse(y, sizes, self.recipes, FRONTENDS[self.frontend])
         except torch.OutOfMemoryError:
             if len(samples) == 1:
@@ -199,7 +184,7 @@ class Engine:
         results: list[list[NDArray[np.float32]]] = [[] for _ in clips]
         for batch in self.batches([len(clip) for clip in clips]):
             members = [clips[position] for position in batch]
-            with _selected(self.device):
+            with on_device(self.device):
                 samples = _padded(members, pinned=self._cuda)
                 with _own_stream(self.device) if self._cuda else nullcontext():
                     computed = [frames.to_host() for frames in self.compute(samples, list(map(len, members)))]

@@ -47,7 +47,7 @@ def extract(
         sr: The audio's sample rate.
         feature: A feature's name, or several names, which then share their intermediates.
         device: Where to compute and leave the result: ``auto``, ``cpu`` or ``cuda[:N]``. Default: where the audio is.
-        frontend: ``fft`` (the default on a CPU) or ``nnaudio`` (the default on CUDA).
+        frontend: ``fft`` or ``nnaudio``. Default: ``fft`` on a CPU, and on a GPU whichever is faster there.
         params: Parameters, such as ``n_mels=64``. Each applies to the features that have it.
 
     Returns:
@@ -116,11 +116,10 @@ def _resample(audio: Tensor, sr: int, rate: int) -> Tensor:
     return torch.from_numpy(np.stack([resample(row, sr, rate) for row in rows])).view(*audio.shape[:-1], -1)
 
 
-def _finite(computed: list[Frames]) -> list[Frames]:
-    """Raise if the audio was not finite. That shows in the values, which are fewer than the samples."""
-    if not all(math.isfinite(frames.values.sum()) for frames in computed):
+def _check_finite(sums: list[Tensor]) -> None:
+    """Raise if the audio was not finite. That shows in the sums of the values, which are fewer than the samples."""
+    if sums and not math.isfinite(sums[0] if len(sums) == 1 else torch.stack(sums).sum()):
         raise AudioError("The audio holds NaN, infinite or absurdly large samples.")
-    return computed
 
 
 def _for_each_batch(engine: Engine, function: Callable[[list[int]], None], lengths: Sequence[int]) -> None:
@@ -133,7 +132,7 @@ def _for_each_batch(engine: Engine, function: Callable[[list[int]], None], lengt
 
 def _compute(engine: Engine, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
     """One batch's values as contiguous copies, which autograd accepts because they are made outside inference mode."""
-    computed = _finite(engine.compute(samples, lengths))
+    computed = engine.compute(samples, lengths)
     return [Frames(values.clone(memory_format=torch.contiguous_format), counts) for values, counts in computed]
 
 
@@ -141,21 +140,25 @@ def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
     """For each recipe, one tensor with the values of equally long clips (..., samples)."""
     rows = audio.reshape(-1, audio.shape[-1])
     outputs: list[Tensor] = []
+    sums: list[Tensor] = []
     lock = threading.Lock()
 
     def fill(batch: list[int]) -> None:
         span = slice(batch[0], batch[-1] + 1)
-        computed = [frames.values for frames in _finite(engine.compute(rows[span]))]
+        computed = [frames.values for frames in engine.compute(rows[span])]
         with lock, torch.inference_mode(False):
             if not outputs:
                 outputs.extend(new_values(values, len(rows), *values.shape[1:]) for values in computed)
         for output, values in zip(outputs, computed, strict=True):
             output[span] = values
+            sums.append(values.sum())
 
     if rows.shape[0] == 1:  # a single clip skips the batching, for latency
         outputs = [frames.values for frames in _compute(engine, rows)]
+        sums = [output.sum() for output in outputs]
     else:
         _for_each_batch(engine, fill, [rows.shape[1]] * len(rows))
+    _check_finite(sums)
     return [
         output.view(*audio.shape[:-1], *output.shape[1 + recipe.vector :])
         for output, recipe in zip(outputs, engine.recipes, strict=True)
@@ -164,7 +167,8 @@ def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
 
 def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
     """For each recipe, a list with the values of clips of any lengths."""
-    outputs: list[dict[int, Tensor]] = [{} for _ in engine.recipes]
+    done: list[tuple[list[int], list[Frames]]] = []
+    sums: list[Tensor] = []
 
     def fill(batch: list[int]) -> None:
         members = [clips[position] for position in batch]
@@ -172,9 +176,13 @@ def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
             members = [to_float(clip).to(engine.device) for clip in members]
         samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True)
         computed = _compute(engine, samples, [len(clip) for clip in members])
-        for output, recipe, frames in zip(outputs, engine.recipes, computed, strict=True):
-            for position, values in zip(batch, frames.per_clip(), strict=True):
-                output[position] = values[0] if recipe.vector else values
+        done.append((batch, computed))
+        sums.extend(frames.values.sum() for frames in computed)
 
     _for_each_batch(engine, fill, [len(clip) for clip in clips])
+    _check_finite(sums)  # the first wait for a GPU, once all of its work is queued
+    outputs: list[dict[int, Tensor]] = [{} for _ in engine.recipes]
+    for batch, computed in done:
+        for output, recipe, frames in zip(outputs, engine.recipes, computed, strict=True):
+            output.update(zip(batch, frames.values[:, 0].unbind() if recipe.vector else frames.per_clip(), strict=True))
     return [[output[position] for position in range(len(clips))] for output in outputs]

@@ -1,16 +1,16 @@
 """A batch of clips, with the intermediates that features share. Each is computed once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
-import torch
 from torch import Tensor
 
-from featstore.dsp import harmonic, spectrum, tuning
+from featstore.dsp import blocks, harmonic, spectrum, tuning
+from featstore.dsp.blocks import Blocks
 from featstore.dsp.framing import Framing
 from featstore.dsp.frontends import Frontend
-from featstore.dsp.layout import Frames, join
+from featstore.dsp.layout import Frames, zero_padding_
 from featstore.dsp.melscale import MelScale
 
 _P = ParamSpec("_P")
@@ -21,20 +21,23 @@ _HARMONIC = Framing()
 def _once_per_batch(method: Callable[Concatenate["Batch", _P], _R]) -> Callable[Concatenate["Batch", _P], _R]:
     @wraps(method)
     def once(self: "Batch", /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        key = (method, *args, *kwargs.items())
-        if key not in self._results:
-            self._results[key] = method(self, *args, **kwargs)
-        return self._results[key]
+        key = (method.__name__, *args, *kwargs.items())
+        if (result := self._results.get(key)) is None:
+            result = self._results[key] = method(self, *args, **kwargs)
+        return result
 
     return once
 
 
 class Computable(Protocol):
+    @property
+    def needs_power(self) -> bool: ...
+
     def compute(self, batch: "Batch") -> Frames: ...
 
 
 class Batch:
-    """Clips ``y`` (clips, samples) at the rate ``sr``. Spectra come as lists of blocks of time, which fit a cache.
+    """Clips ``y`` (clips, samples) at the rate ``sr``.
 
     With ``keep_phase``, the complex STFT is kept for ``harmonic``. Features share what the methods return, so
     they must not change it in place.
@@ -47,62 +50,69 @@ class Batch:
     def with_audio(self, y: Tensor, lengths: Tensor | None) -> "Batch":
         return Batch(y, lengths, self.sr, self.frontend)
 
-    def joined(self, blocks: list[Tensor], framing: Framing) -> Frames:
-        return Frames(join(blocks), spectrum.frame_counts(self.lengths, framing))
+    def joined(self, parts: Blocks, framing: Framing) -> Frames:
+        return Frames(parts.joined(), spectrum.frame_counts(self.lengths, framing))
 
     @_once_per_batch
-    def values(self, feature: Computable) -> Frames:
+    def _values(self, feature: Computable) -> Frames:
         return feature.compute(self)
 
-    @_once_per_batch
-    def frames(self, framing: Framing) -> list[Tensor]:
-        return spectrum.frames(self.y, self.lengths, framing)
+    def values(self, features: Sequence[Computable]) -> list[Frames]:
+        """Each feature's values. Those that can do without the power spectrum come last, and use it if it is there."""
+        for feature in features:
+            if feature.needs_power:
+                self._values(feature)
+        return list(map(self._values, features))
+
+    def frames(self, framing: Framing, weight: int = 1) -> Blocks:
+        return spectrum.frames(self.y, self.lengths, framing, weight)
+
+    def spectra(self, framing: Framing) -> Blocks:
+        """The complex spectrum, computed anew."""
+        return self.frames(framing).map(lambda block: self.frontend.transform(block, framing))
+
+    def exact_spectra(self, framing: Framing) -> Blocks:
+        """``spectra`` from a double-precision FFT, for features that the weakest bins decide."""
+        return self.frames(framing, spectrum.EXACT_WEIGHT).map(lambda block: spectrum.exact_fourier(block, framing))
 
     @_once_per_batch
-    def _complex(self) -> list[Tensor]:
-        return [self.frontend.transform(block, _HARMONIC) for block in self.frames(_HARMONIC)]
-
-    def _masked_(self, blocks: list[Tensor], framing: Framing) -> list[Tensor]:
-        if (counts := spectrum.frame_counts(self.lengths, framing)) is not None:
-            for block in blocks:
-                block *= (torch.arange(block.shape[1], device=block.device) < counts[:, None])[..., None]
-                counts = counts - block.shape[1]
-        return blocks
+    def _complex(self) -> Tensor:
+        return self.spectra(_HARMONIC).joined()
 
     @_once_per_batch
-    def power(self, framing: Framing) -> list[Tensor]:
+    def power(self, framing: Framing) -> Tensor:
         """The power spectrum, zero beyond each clip's end."""
-        if self._keep_phase and framing == _HARMONIC:
-            return self._masked_([spectrum.power_(block.clone()) for block in self._complex()], framing)
-        return self._masked_([self.frontend.power(block, framing) for block in self.frames(framing)], framing)
+        kept = self._keep_phase and framing == _HARMONIC
+        spectra = blocks.of_values(self._complex()) if kept else self.spectra(framing)
+        return zero_padding_(*self.joined(spectra.map(spectrum.power), framing))
 
     @_once_per_batch
-    def exact_power(self, framing: Framing) -> list[Tensor]:
-        """``power`` from a double-precision FFT, for features that the weakest bins decide."""
-        spectra = (spectrum.exact_fourier(block, framing) for block in self.frames(framing))
-        return self._masked_(list(map(spectrum.power_, spectra)), framing)
+    def exact_power(self, framing: Framing) -> Tensor:
+        return zero_padding_(*self.joined(self.exact_spectra(framing).map(spectrum.power), framing))
 
-    @_once_per_batch
-    def magnitude(self, framing: Framing) -> list[Tensor]:
-        return [block.sqrt() for block in self.power(framing)]
+    def magnitudes(self, framing: Framing) -> Frames:
+        if ("power", framing) in self._results:
+            return self.joined(blocks.of_values(self.power(framing)).map(Tensor.sqrt), framing)
+        return self.joined(self.spectra(framing).map(lambda block: spectrum.power(block, root=True)), framing)
 
     @_once_per_batch
     def mel(self, framing: Framing, scale: MelScale, exponent: float) -> Frames:
         """The mel bands of the magnitudes to the power of ``exponent``. Below 2, that lifts the weakest bins."""
-        blocks = self.power(framing) if exponent >= 2 else self.exact_power(framing)
-        return self.joined([self.frontend.mel(spectrum.raised(block, exponent), scale) for block in blocks], framing)
-
-    @_once_per_batch
-    def _peaks(self, framing: Framing) -> tuning.Peaks:
-        return tuning.find_peaks(self.power(framing), self.sr / framing.n_fft)
+        if exponent == 2 and ("power", framing) not in self._results:
+            source = self.spectra(framing)  # the filters take the power on the way
+        else:
+            power = self.power(framing) if exponent >= 2 else self.exact_power(framing)
+            source = blocks.of_values(power).map(lambda block: spectrum.raised(block, exponent))
+        values, counts = self.joined(source.map(lambda block: self.frontend.mel(block, scale)), framing)
+        return Frames(zero_padding_(values, counts), counts)
 
     @_once_per_batch
     def tuning(self, framing: Framing, *, bins_per_octave: int, squared: bool) -> Tensor:
-        peaks = (tuning.in_power if squared else tuning.in_magnitude)(self._peaks(framing))
-        return tuning.estimate(peaks, len(self.y), self.sr / framing.n_fft, bins_per_octave)
+        hz_per_bin = self.sr / framing.n_fft
+        peaks = tuning.find_peaks(self.power(framing), hz_per_bin, squared=squared)
+        return tuning.estimate(peaks, hz_per_bin, bins_per_octave)
 
     def harmonic(self) -> "Batch":
         """The clips' harmonic parts."""
-        power = join(self.power(_HARMONIC))
-        steady = harmonic.harmonic(join(self._complex()), power, self.y.shape[1], self.lengths, _HARMONIC)
+        steady = harmonic.harmonic(self._complex(), self.power(_HARMONIC), self.y.shape[1], self.lengths, _HARMONIC)
         return self.with_audio(steady, self.lengths)

@@ -1,36 +1,38 @@
 """Pitch classes from a linear or a constant-Q spectrum, and their tonal centroid."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from featstore.dsp import filters
+from featstore.dsp.blocks import Blocks
 from featstore.dsp.layout import divide
 from featstore.dsp.tables import table
-from featstore.dsp.tuning import TUNINGS, Tuning, for_each_clip, tabulated
+from featstore.dsp.tuning import TUNINGS, Tuning, banks, tabulated
 
 
-def _filters(sr: float, n_fft: int, fixed: float | None) -> NDArray[np.float32]:
-    """``librosa.filters.chroma`` at one tuning, or at every one: (tunings, 12, bins)."""
+def _filters(sr: float, n_fft: int, fixed: float | None) -> Iterator[NDArray[np.float32]]:
+    """``librosa.filters.chroma`` at one tuning, or at each in turn: (12, bins)."""
     tunings = TUNINGS if fixed is None else np.array([fixed])
     semitones = 12 * np.log2(np.arange(1, n_fft // 2 + 2) * (sr / n_fft) / 27.5)  # above A0
     semitones = np.concatenate([[semitones[0] - 18], semitones])  # 0 Hz counts as 1.5 octaves below the next bin
     widths = np.diff(semitones).clip(min=1).astype(np.float32)
     classes = np.arange(3, 15, dtype=np.float32)[:, None]  # C lies 3 semitones above A
-    banks = np.empty((len(tunings), 12, len(widths)), np.float32)
-    for bank, tuning in zip(banks, tunings, strict=True):
+    for tuning in tunings:
         pitch = semitones[:-1] - tuning
         distance = (pitch % 12).astype(np.float32) - classes
         distance -= 12 * np.round(distance / 12)
         bumps = np.exp(-2 * np.minimum((distance / widths) ** 2, 20))  # cut off at 4e-18: denormals are slow
-        bank[:] = bumps / np.linalg.norm(bumps, axis=0) * np.exp(-0.5 * ((pitch / 12 - 5) / 2) ** 2).astype(np.float32)
-    return banks
+        yield bumps / np.linalg.norm(bumps, axis=0) * np.exp(-0.5 * ((pitch / 12 - 5) / 2) ** 2).astype(np.float32)
 
 
-def of_spectrum(spectrum: Tensor, sr: float, tuning: Tuning) -> Tensor:
+def of_spectrum(spectrum: Blocks, sr: float, n_fft: int, tuning: Tuning) -> Blocks:
     """(clips, frames, bins) to (clips, frames, 12)."""
-    filters = table(spectrum.device, _filters, sr, 2 * (spectrum.shape[2] - 1), tabulated(tuning))
-    return for_each_clip(filters, tuning, len(spectrum)).bmm(spectrum.mT).mT
+    bank = filters.Filters(_filters, (sr, n_fft, tabulated(tuning)), 12)
+    return spectrum.map_by_clip(lambda block, clips: filters.apply(block, bank, banks(tuning, clips)))
 
 
 def _times(x: Tensor, matrix: Tensor) -> Tensor:
@@ -55,6 +57,7 @@ def normalised(chroma: Tensor, norm: float | None) -> Tensor:
     """Each frame divided by its ``norm``-norm."""
     if norm is None:
         return chroma
+    chroma = chroma.mT.contiguous().mT  # as in _times
     size = chroma.abs()
     largest = size.amax(2, keepdim=True)
     if norm != np.inf:  # relative to the largest, so that no power underflows

@@ -1,5 +1,6 @@
 """``librosa.cqt``. The rate is halved for each octave, so one filter bank per tuning serves them all."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -7,26 +8,20 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from featstore.dsp import blocks, filters
 from featstore.dsp.decimate import decimate
 from featstore.dsp.framing import Framing
-from featstore.dsp.layout import Frames, frame_blocks, join, lengths_of
-from featstore.dsp.pitchscale import PitchScale, sizes
+from featstore.dsp.layout import Frames, join, lengths_of
+from featstore.dsp.pitchscale import PitchScale, Sizes, sizes
 from featstore.dsp.spectrum import frame_counts
 from featstore.dsp.tables import cached
-from featstore.dsp.tuning import TUNINGS, Tuning, for_each_clip, tabulated
+from featstore.dsp.tuning import TUNINGS, Tuning, banks, tabulated
 
 _SPARSITY = 0.01
 
 
-class _Bank(NamedTuple):
-    n_fft: int
-    low: int  # the first FFT bin that any filter uses
-    weights: Tensor  # (tunings, 2 * bins used, 2 * filters): interleaved complex in; real, then imaginary parts out
-
-
 class _Plan(NamedTuple):
-    factor: int
-    banks: list[_Bank]  # for the top octave, and for the lowest if that is incomplete
+    sizes: Sizes
     serves: Tensor  # (tunings,) bool
 
 
@@ -52,69 +47,61 @@ def _filter_spectra(cycles_per_sample: NDArray[np.float64], quality: float, n_ff
     return spectra[:, :stop] * (gain * kept[:, :stop])
 
 
-def _bank(device: torch.device, spectra: list[NDArray[np.complex64]], n_fft: int) -> _Bank:
-    stop = max(each.shape[1] for each in spectra)
-    weights = np.stack([np.pad(each, ((0, 0), (0, stop - each.shape[1]))) for each in spectra]).mT
-    low = int(weights.any((0, 2)).argmax())
-    weights = weights[:, low:]
-    parts = np.concatenate([weights.real, weights.imag, -weights.imag, weights.real], 2)
-    return _Bank(n_fft, low, torch.from_numpy(parts.reshape(len(spectra), -1, 2 * weights.shape[2])).to(device))
+def _tunings(fixed: float | None) -> list[float]:
+    return TUNINGS.tolist() if fixed is None else [fixed]
 
 
 def _plans(device: torch.device, scale: PitchScale, fixed: float | None) -> list[_Plan]:
     """Usually one plan. At a few rates, such as 40,960 Hz, the sizes that librosa picks depend on the tuning."""
-    tunings = TUNINGS.tolist() if fixed is None else [fixed]
-    wanted = [sizes(scale, tuning) for tuning in tunings]
-    top = np.arange(scale.n_bins)[-scale.bins_per_octave :]
-    plans = []
-    for chosen in sorted(set(wanted)):
-        octaves = [(top, chosen.n_fft)]
-        if partial := scale.n_bins % len(top):
-            octaves.append((top[-partial:], chosen.lowest_n_fft))
-        # Other plans' tunings get some filters that fit, so that every index is valid.
-        own = [tunings[place if each == chosen else wanted.index(chosen)] for place, each in enumerate(wanted)]
-        step = chosen.factor / scale.sr
-        banks = [
-            _bank(device, [_filter_spectra(scale.hz(bins, each) * step, scale.quality, n_fft) for each in own], n_fft)
-            for bins, n_fft in octaves
-        ]
-        serves = torch.from_numpy(np.array([each == chosen for each in wanted]))
-        plans.append(_Plan(chosen.factor, banks, serves.to(device)))
-    return plans
+    wanted = [sizes(scale, tuning) for tuning in _tunings(fixed)]
+    serves = {chosen: np.array([each == chosen for each in wanted]) for chosen in sorted(set(wanted))}
+    return [_Plan(chosen, torch.from_numpy(mask).to(device)) for chosen, mask in serves.items()]
+
+
+def _weights(
+    scale: PitchScale, fixed: float | None, chosen: Sizes, count: int, n_fft: int
+) -> Iterator[NDArray[np.float32]]:
+    """For each tuning, the top ``count`` filters as a real matrix. Tunings that another plan serves get zeros."""
+    for tuning in _tunings(fixed):
+        spectra = np.zeros((count, 1), np.complex64)
+        if sizes(scale, tuning) == chosen:
+            hz = scale.hz(np.arange(scale.n_bins)[-count:], tuning)
+            spectra = _filter_spectra(hz * (chosen.factor / scale.sr), scale.quality, n_fft)
+        # The real part of w * x is (w.real, -w.imag) . (x.real, x.imag), and its imaginary part (w.imag, w.real) . x.
+        parts = np.stack([spectra.conj(), spectra.conj() * 1j], 1).astype(np.complex64)
+        yield parts.reshape(2 * count, -1).view(np.float32)
 
 
 def _transform(
-    y: Tensor, lengths: Tensor | None, scale: PitchScale, tuning: Tuning, plan: _Plan, phase: bool
+    y: Tensor, lengths: Tensor | None, scale: PitchScale, tuning: Tuning, chosen: Sizes, phase: bool
 ) -> Frames:
-    if plan.factor > 1:
-        y, lengths = decimate(y, lengths, plan.factor)
-    hop_length = scale.hop_length // plan.factor
+    def octave(y: Tensor, count: int, n_fft: int, hop_length: int) -> Tensor:
+        bank = filters.Filters(_weights, (scale, tabulated(tuning), chosen, count, n_fft), 2 * count, complex=True)
+        zeros = y.new_zeros(y.shape[0], n_fft // 2)
+        spectra = blocks.of_signal([zeros, y, zeros], n_fft, hop_length, n_frames).map(torch.fft.rfft)
+        return spectra.map_by_clip(lambda x, clips: filters.apply(x, bank, banks(tuning, clips), phase=phase)).joined()
+
+    if chosen.factor > 1:
+        y, lengths = decimate(y, lengths, chosen.factor)
+    hop_length = scale.hop_length // chosen.factor
     counts, n_frames = frame_counts(lengths, Framing(hop_length=hop_length)), y.shape[1] // hop_length + 1
-    banks = [bank._replace(weights=for_each_clip(bank.weights, tuning, len(y))) for bank in plan.banks]
     octaves = []
-    for octave in range(scale.n_octaves):
-        if octave:
+    for down in range(scale.n_octaves):
+        if down:
             y, lengths = decimate(y, lengths, 2)
-        n_fft, low, weights = banks[-1 if octave == scale.n_octaves - 1 else 0]
-        zeros, parts = y.new_zeros(len(y), n_fft // 2), []
-        for block in frame_blocks([zeros, y, zeros], n_fft, hop_length >> octave, n_frames):
-            spectrum = torch.view_as_real(torch.fft.rfft(block)).flatten(2)
-            response = spectrum.narrow(2, 2 * low, weights.shape[1]).bmm(weights)
-            if phase:
-                parts.append(torch.complex(*response.chunk(2, 2)))
-            else:
-                parts.append(torch.add(*response.mul_(response).chunk(2, 2)).sqrt_())
-        octaves.append(join(parts))
+        count = min(scale.n_bins - down * scale.bins_per_octave, scale.bins_per_octave)
+        n_fft = chosen.lowest_n_fft if down == scale.n_octaves - 1 else chosen.n_fft
+        octaves.append(octave(y, count, n_fft, hop_length >> down))
     return Frames(join(octaves[::-1], 2), counts)
 
 
 def constant_q(y: Tensor, lengths: Tensor | None, scale: PitchScale, tuning: Tuning, *, phase: bool = False) -> Frames:
     """The magnitudes (clips, frames, n_bins), or with ``phase`` the complex values."""
     first, *others = cached(y.device, _plans, scale, tabulated(tuning))
-    found = _transform(y, lengths, scale, tuning, first, phase)
+    found = _transform(y, lengths, scale, tuning, first.sizes, phase)
     for plan in others:
-        other = _transform(y, lengths, scale, tuning, plan, phase)
-        chosen = for_each_clip(plan.serves, tuning, len(y))
+        other = _transform(y, lengths, scale, tuning, plan.sizes, phase)
+        chosen = plan.serves[tuning]  # type: ignore[index]  # one given tuning has one plan
         # Downsampling further rounds the length up further, which can add a frame.
         grown = torch.nn.functional.pad(found.values, (0, 0, 0, other.values.shape[1] - found.values.shape[1]))
         found = Frames(

@@ -5,16 +5,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp import order
+from featstore.dsp import blocks, compiled, order, spectrum
+from featstore.dsp.batch import Batch
 from featstore.dsp.framing import Framing
+from featstore.dsp.layout import Frames
 from featstore.dsp.mel import decibels
-from featstore.dsp.spectrum import exact_fourier, power_
 from featstore.dsp.tables import table
 
 Bands = list[tuple[int, int, int]]
 _RESOLVED = 3e-6  # of the peak magnitude
-_SHORT_ROW = 128  # rows up to this long sort in registers, at half the cost per value
-_FEW_ROWS = 100  # for these, that saves less than the extra calls cost
+_MOST_KEPT = 64  # the compiled loop's time grows with the values that it keeps, and beyond this, sorting is faster
 
 
 def octaves(hz: NDArray[np.floating], fmin: float, n_bands: int, quantile: float) -> Bands:
@@ -35,36 +35,38 @@ def _averages(*counts: int) -> NDArray[np.float64]:
     return np.repeat(np.diag(1 / np.array(counts)), counts, axis=0)
 
 
-def _ends(band: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The ``count`` lowest and highest values of each row."""
-    if count == 1:
-        return band.amin(1, keepdim=True), band.amax(1, keepdim=True)
-    if band.shape[1] > _SHORT_ROW >= 8 * count and band.shape[0] > _FEW_ROWS:
-        pieces = band.tensor_split(-(-band.shape[1] // _SHORT_ROW), 1)
-        band = torch.cat([end for piece in pieces for end in _ends(piece, count)], 1)
-    ranked = order.sort(band)
-    return ranked.narrow(1, 0, count), ranked.narrow(1, -count, count)
+def extremes(x: Tensor, bands: Bands, *, squared: bool) -> Tensor:
+    """From magnitudes (clips, frames, bins), or their squares, to mean magnitudes: the valleys, then the peaks."""
+    counts = [count for _, _, count in bands]
+    if compiled.applies(x) and max(counts) <= _MOST_KEPT:
+        rows = x.contiguous().numpy().reshape(-1, x.shape[2])
+        out = np.empty((len(rows), 2 * len(bands)), np.float32)
+        compiled.loops.extremes(rows, np.array(bands), squared, out)
+        return torch.from_numpy(out.reshape(*x.shape[:2], -1))
+    ranked = [(order.sort(x.narrow(2, start, width)), count) for start, width, count in bands]
+    ends = torch.cat([band[..., :count] for band, count in ranked] + [band[..., -count:] for band, count in ranked], 2)
+    return (ends.sqrt_() if squared else ends) @ table(x.device, _averages, *counts, *counts)
 
 
-def extremes(spectrum: Tensor, bands: Bands, *, squared: bool) -> Tensor:
-    """From magnitudes (..., bins), or their squares, to mean magnitudes (..., 2, bands): valleys, then peaks."""
-    rows = spectrum.flatten(0, -2)
-    lowest, highest = zip(*(_ends(rows.narrow(1, start, width), count) for start, width, count in bands), strict=True)
-    ends = torch.cat(lowest + highest, 1).view(*spectrum.shape[:-1], 2, -1)
-    return (ends.sqrt_() if squared else ends) @ table(rows.device, _averages, *(count for _, _, count in bands))
+def exact_extremes(batch: Batch, framing: Framing, bands: Bands) -> Frames:
+    """``extremes``, also where the valleys are too deep for a single-precision FFT.
 
-
-def exact_extremes(frames: Tensor, power: Tensor, framing: Framing, bands: Bands) -> Tensor:
-    """``extremes``, with the frames whose valleys are too deep for float32 computed again in float64."""
-    found = extremes(power.flatten(0, 1), bands, squared=True)
-    deep = order.where_greater(found[:, 1].amax(1) * _RESOLVED, found[:, 0].amin(1))
-    if deep.shape[0] > 0:
-        again = exact_fourier(frames[deep // frames.shape[1], deep % frames.shape[1]], framing)
-        found.index_copy_(0, deep, extremes(power_(again), bands, squared=True))
-    return found.unflatten(0, power.shape[:2])
+    A CPU computes just those frames again in double precision. A GPU computes all so, rather than wait to learn which.
+    """
+    power = batch.power(framing) if batch.y.is_cpu else batch.exact_power(framing)
+    found, counts = batch.joined(blocks.of_values(power).map(lambda x: extremes(x, bands, squared=True)), framing)
+    if found.is_cpu:
+        values, frames = found.numpy(), batch.frames(framing)
+        deep = values[..., len(bands) :].max(2) * _RESOLVED > values[..., : len(bands)].min(2)
+        for span in frames.spans:
+            if (chosen := deep[span]).any():
+                again = spectrum.exact_fourier(frames.compute(*span)[torch.from_numpy(chosen)], framing)
+                values[span][chosen] = extremes(spectrum.power(again)[None], bands, squared=True)[0].numpy()
+    return Frames(found, counts)
 
 
 def contrast(extremes: Tensor, *, linear: bool, axes: tuple[int, ...] = (1, 3)) -> Tensor:
-    """From (clips, frames, 2, bands) to (clips, frames, bands), in dB unless ``linear``. ``axes`` share a floor."""
+    """From ``extremes`` to (clips, frames, bands), in dB unless ``linear``. ``axes`` share a floor."""
+    extremes = extremes.unflatten(2, (2, -1))
     valleys, peaks = (extremes if linear else decibels(extremes, axes)).unbind(2)
     return peaks - valleys

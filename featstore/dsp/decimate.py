@@ -6,7 +6,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp.layout import fill_padding, frame_blocks, join
+from featstore.dsp import blocks
+from featstore.dsp.layout import zero_padding_
 from featstore.dsp.tables import table
 
 # Both in output samples. soxr's impulse response has died away after 104.
@@ -35,13 +36,18 @@ def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Te
     """``librosa.resample(y, orig_sr=factor, target_sr=1, scale=True)`` for each clip, and the new lengths."""
     n = y.shape[1]
     size, step = -(-n // factor), _BLOCK - 2 * _MARGIN
-    count, zeros = -(-size // step), y.new_zeros(len(y), _BLOCK * factor)
-    response = table(y.device, _response, factor)
-    parts = []
-    for block in frame_blocks([zeros[:, : _MARGIN * factor], y, zeros], _BLOCK * factor, step * factor, count):
-        filtered = torch.fft.irfft(torch.fft.rfft(block).narrow(2, 0, len(response)) * response, norm="forward")
-        parts.append(filtered.narrow(2, _MARGIN, step))
-    out = join(parts).flatten(1).narrow(1, 0, size)
+    count, response = -(-size // step), table(y.device, _response, factor)
+
+    def filtered(block: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft(block).narrow(2, 0, _BLOCK // 2 + 1) * response
+        return torch.fft.irfft(spectrum, norm="forward").narrow(2, _MARGIN, step)
+
+    pieces = [
+        y.new_zeros(y.shape[0], _MARGIN * factor),
+        y,
+        y.new_zeros(y.shape[0], (count * step + _MARGIN) * factor - n),
+    ]
+    out = blocks.of_signal(pieces, _BLOCK * factor, step * factor, count).map(filtered).joined().flatten(1)[:, :size]
     if factor > 2:
         out[:, :_MARGIN] = _start(y, factor)[:, :size]
     # soxr rounds the length to the nearest sample; librosa rounds it up and pads with a zero.
@@ -49,4 +55,4 @@ def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Te
         if (n + factor // 2) // factor < size:
             out[:, -1].zero_()
         return out, None
-    return fill_padding(out, (lengths + factor // 2) // factor), (lengths + factor - 1) // factor
+    return zero_padding_(out, (lengths + factor // 2) // factor), (lengths + factor - 1) // factor

@@ -19,10 +19,7 @@ NNAUDIO_MAX_N_FFT = 4096
 
 class Frontend(NamedTuple):
     transform: Callable[[Tensor, Framing], Tensor]  # a view of overlapping frames to their complex spectra
-    mel: Callable[[Tensor, MelScale], Tensor]
-
-    def power(self, frames: Tensor, framing: Framing) -> Tensor:
-        return spectrum.power_(self.transform(frames, framing))
+    mel: Callable[[Tensor, MelScale], Tensor]  # complex spectra, or powers of their magnitudes, to mel bands
 
 
 def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.Module:
@@ -46,8 +43,10 @@ def _nnaudio_transform(frames: Tensor, framing: Framing) -> Tensor:
     return torch.view_as_complex(layer(samples_under(frames)).transpose(1, 2).contiguous())
 
 
-def _nnaudio_mel(power: Tensor, scale: MelScale) -> Tensor:
-    return mel.mel(power, scale) if scale.n_fft > NNAUDIO_MAX_N_FFT else power @ cached(power.device, _mel_basis, scale)
+def _nnaudio_mel(x: Tensor, scale: MelScale) -> Tensor:
+    if scale.n_fft > NNAUDIO_MAX_N_FFT:
+        return mel.mel(x, scale)
+    return (spectrum.power(x) if x.is_complex() else x) @ cached(x.device, _mel_basis, scale)
 
 
 FRONTENDS = {"fft": Frontend(spectrum.fourier, mel.mel), "nnaudio": Frontend(_nnaudio_transform, _nnaudio_mel)}

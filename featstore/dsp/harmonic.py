@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from featstore.dsp import median
+from featstore.dsp.blocks import block_values
 from featstore.dsp.framing import Framing
-from featstore.dsp.layout import TINY, block_frames, fill_padding, lengths_of, overlap_add, take_frames
+from featstore.dsp.layout import TINY, fill_padding, lengths_of, overlap_add, take_frames
 from featstore.dsp.spectrum import frame_counts, window
 
 
@@ -23,7 +24,7 @@ def _medians(power: Tensor, counts: Tensor | None, first: int, count: int) -> tu
 
 def medians(x: Tensor, counts: Tensor | None) -> Iterator[tuple[int, Tensor, Tensor]]:
     """For each block of a spectrogram: its first frame, and its sliding medians along time and along frequency."""
-    step = block_frames(x, 2 * x.shape[2] - 2) // median.GROUP * median.GROUP
+    step = max(block_values(x) // (x.shape[0] * 2 * x.shape[2] * median.GROUP), 1) * median.GROUP
     for first in range(0, x.shape[1], step):
         yield first, *_medians(x, counts, first, min(step, x.shape[1] - first))
 

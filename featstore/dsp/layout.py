@@ -1,20 +1,13 @@
-"""How batches lie in memory: padding masks, and blocks of frames that fit a processor's cache."""
+"""How batches lie in memory: clips of different lengths, padded to the longest."""
 
-import os
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-CPU_BLOCK = 7 << 17  # values that one step works on: a few such arrays stay in a core's cache
-CUDA_BLOCK = 1 << 26
 TINY = torch.finfo(torch.float32).tiny
-
-if hasattr(os, "register_at_fork"):  # a forked process would wait forever for the threads of its parent
-    os.register_at_fork(after_in_child=partial(torch.set_num_threads, 1))
 
 
 class Frames(NamedTuple):
@@ -51,12 +44,24 @@ class Frames(NamedTuple):
         return Frames(torch.cat([part.values for part in parts]), counts)
 
 
+def _beyond(x: Tensor, lengths: Tensor) -> Tensor:
+    beyond = torch.arange(x.shape[1], device=x.device) >= lengths[:, None]
+    return beyond.view(*beyond.shape, *[1] * (x.ndim - 2))
+
+
 def fill_padding(x: Tensor, lengths: Tensor | None, value: float = 0) -> Tensor:
     """``x`` (clips, time, ...) with ``value`` from each clip's length on."""
-    if lengths is None:
-        return x
-    beyond = torch.arange(x.shape[1], device=x.device) >= lengths[:, None]
-    return x.masked_fill(beyond.view(*beyond.shape, *[1] * (x.ndim - 2)), value)
+    return x if lengths is None else x.masked_fill(_beyond(x, lengths), value)
+
+
+def zero_padding_(x: Tensor, lengths: Tensor | None) -> Tensor:
+    """``fill_padding`` with zeros, in place. A CPU knows the lengths without waiting, and touches only the padding."""
+    if lengths is not None and x.is_cpu:
+        for row, length in zip(x.numpy(), lengths.tolist(), strict=True):
+            row[length:] = 0
+    elif lengths is not None:
+        x.masked_fill_(_beyond(x, lengths), 0)
+    return x
 
 
 def lengths_of(x: Tensor, lengths: Tensor | None) -> Tensor:
@@ -70,32 +75,8 @@ def take_frames(x: Tensor, index: Tensor) -> Tensor:
     return x.flatten(0, 1).index_select(0, (index + first).flatten()).unflatten(0, (len(x), -1))
 
 
-def block_frames(like: Tensor, width: int) -> int:
-    """How many frames of ``width`` values to handle in one step, for a batch such as ``like``."""
-    return max(16, (CUDA_BLOCK if like.is_cuda else CPU_BLOCK) // (like.shape[0] * width))
-
-
-def frame_blocks(signal: Sequence[Tensor], width: int, step: int, count: int) -> list[Tensor]:
-    """The first ``count`` frames (clips, frames, width) of pieces (clips, samples) laid end to end, in even blocks.
-
-    Only the blocks that straddle two pieces are copied.
-    """
-    n_blocks = -(-count // block_frames(signal[0], width))
-    blocks = []
-    for index in range(n_blocks):
-        start, stop = count * index // n_blocks * step, (count * (index + 1) // n_blocks - 1) * step + width
-        parts = []
-        for piece in signal:
-            size = piece.shape[1]
-            if start < size and stop > 0:
-                parts.append(piece if start <= 0 and stop >= size else piece[:, max(start, 0) : stop])
-            start, stop = start - size, stop - size
-        blocks.append(join(parts).unfold(1, width, step))
-    return blocks
-
-
 def samples_under(frames: Tensor) -> Tensor:
-    """The samples (clips, samples) of which a block from ``frame_blocks`` is a view."""
+    """The samples (clips, samples) of which a block of overlapping frames is a view."""
     n_clips, n_frames, width = frames.shape
     return frames.as_strided((n_clips, (n_frames - 1) * frames.stride(1) + width), frames.stride()[::2])
 
@@ -104,12 +85,6 @@ def overlap_add(hops: Tensor, frames: Tensor, first: int = 0) -> None:
     """Add ``frames`` (clips, frames, width) into a signal (clips, hops, hop_length), a hop apart from hop ``first``."""
     for offset, part in enumerate(frames.split(hops.shape[2], 2), first):
         hops[:, offset : offset + part.shape[1], : part.shape[2]].add_(part)
-
-
-def clip_groups(x: Tensor, values_per_clip: int) -> Sequence[Tensor]:
-    """``x`` (clips, ...) in groups of as many whole clips as fit a block."""
-    size = max((CUDA_BLOCK if x.is_cuda else CPU_BLOCK) // values_per_clip, 1)
-    return x.split(size) if x.shape[0] > size else [x]
 
 
 def new_values(like: Tensor, *shape: int) -> Tensor:
@@ -125,5 +100,5 @@ def divide(x: Tensor, size: Tensor) -> Tensor:
 
 
 def join(parts: list[Tensor], dim: int = 1) -> Tensor:
-    """Blocks put together again."""
+    """``torch.cat``, without a copy of a single part."""
     return parts[0] if len(parts) == 1 else torch.cat(parts, dim)

@@ -1,38 +1,29 @@
 """Mel filters, decibels and cepstra."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from featstore.dsp import filters
 from featstore.dsp.arrays import Values, library
 from featstore.dsp.melscale import MelScale
-from featstore.dsp.tables import cached, table
+from featstore.dsp.tables import table
 
-_FEW_FRAMES = 100
-
-
-def _bands(device: torch.device, scale: MelScale, size: int) -> list[tuple[slice, Tensor]]:
-    """The filter matrix without its zeros: for each run of ``size`` filters, its bins and its weights."""
-    bands = []
-    for first in range(0, scale.n_mels, size):
-        band = scale.filters(first, size)
-        used = np.flatnonzero(band.any(1))
-        low, high = (int(used[0]), int(used[-1]) + 1) if len(used) else (0, 1)
-        bands.append((slice(low, high), torch.from_numpy(band[low:high].astype(np.float32)).to(device)))
-    return bands
+_RUN = 64  # filters that are made at a time, since all of the largest bank would take 500 MB
 
 
-def mel(power: Tensor, scale: MelScale) -> Tensor:
-    """(clips, frames, bins) to (clips, frames, n_mels)."""
-    rows = power.flatten(0, 1)
-    # Narrower bands skip more zeros; wider ones make fewer calls.
-    bands = cached(power.device, _bands, scale, 48 if rows.shape[0] < _FEW_FRAMES else 16)
-    return torch.cat([rows[:, bins].mm(weights) for bins, weights in bands], 1).view(*power.shape[:2], -1)
+def _weights(scale: MelScale) -> Iterator[NDArray[np.float64]]:
+    return (scale.filters(first, _RUN).T for first in range(0, scale.n_mels, _RUN))
+
+
+def mel(x: Tensor, scale: MelScale) -> Tensor:
+    """(clips, frames, bins) to (clips, frames, n_mels). Of a complex spectrum, the power is filtered."""
+    return filters.apply(x, filters.Filters(_weights, (scale,), scale.n_mels))
 
 
 def decibels(

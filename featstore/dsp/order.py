@@ -1,7 +1,4 @@
-"""Sorting and searching: the only primitives with a form per device.
-
-NumPy's SIMD versions are 2 (``where``) to 10 (``sort``) times as fast as torch's on a CPU.
-"""
+"""Sorting non-negative floats. On a CPU, NumPy's SIMD sort is ten times as fast as torch's."""
 
 import numpy as np
 import torch
@@ -9,16 +6,14 @@ from torch import Tensor
 
 
 def sort(x: Tensor) -> Tensor:
-    """Non-negative ``x`` sorted along its last axis."""
+    """``x`` sorted along its last axis."""
+    return torch.from_numpy(np.sort(x.numpy())) if x.is_cpu else x.sort().values
+
+
+def ranked(x: Tensor, ranks: Tensor) -> Tensor:
+    """From each row of ``x``, the value that sorting would put at its own of ``ranks`` (rows, 1)."""
     if not x.is_cpu:
-        return x.sort().values
-    # Non-negative floats order like their bit patterns, and integers sort faster.
-    bits = x.view(torch.int32) if x.dtype == torch.float32 else x
-    return torch.from_numpy(np.sort(bits.numpy())).view(x.dtype)
-
-
-def where_greater(a: Tensor, b: Tensor) -> Tensor:
-    """The flat indices, ascending, at which ``a > b``."""
-    if not a.is_cpu:
-        return (a > b).flatten().nonzero()[:, 0]
-    return torch.from_numpy(np.flatnonzero(a.numpy() > b.numpy()))
+        return sort(x).gather(1, ranks)
+    # Non-negative floats order like their bit patterns, and integers are compared faster.
+    rows = zip(x.numpy().view(np.int32), ranks.tolist(), strict=True)
+    return torch.from_numpy(np.array([np.partition(row, rank)[rank : rank + 1] for row, (rank,) in rows]).view("f"))

@@ -9,7 +9,7 @@ from torch import Tensor
 from featstore.dsp import spectrum
 from featstore.dsp.arrays import Values, library
 from featstore.dsp.framing import Framing
-from featstore.dsp.layout import Frames, fill_padding, join, lengths_of, take_frames
+from featstore.dsp.layout import Frames, fill_padding, lengths_of, take_frames
 
 _TRIM_FRAME, _TRIM_HOP = 2048, 512
 
@@ -50,14 +50,14 @@ def pcen(energy: Values, *, b: float, gain: float, bias: float, power: float, ep
 def trim(y: Tensor, lengths: Tensor | None, top_db: float) -> tuple[Tensor, Tensor]:
     """``librosa.effects.trim``: each clip moved to the start of its row, and the new lengths."""
     blocks = spectrum.frames(y, lengths, framing := Framing(_TRIM_FRAME, _TRIM_HOP))
-    energy = join([torch.linalg.vector_norm(block, dim=2) for block in blocks])
+    energy = blocks.map(lambda block: torch.linalg.vector_norm(block, dim=2, keepdim=True)).joined()[..., 0]
     energy.square_().div_(_TRIM_FRAME).clamp_(min=1e-10)
     energy = fill_padding(energy, spectrum.frame_counts(lengths, framing))
     loud = (energy > energy.amax(1, keepdim=True) * 10 ** (-top_db / 10)).byte()
     first, n_frames = loud.argmax(1), loud.shape[1]
     stop = torch.minimum((n_frames - loud.flip(1).argmax(1)) * _TRIM_HOP, lengths_of(y, lengths)[:, 0])
     index = (first[:, None] + torch.arange(n_frames, device=y.device)).clamp_(max=n_frames - 1)
-    hops = join([block.narrow(2, _TRIM_FRAME // 2, _TRIM_HOP) for block in blocks])
+    hops = torch.nn.functional.pad(y, (0, n_frames * _TRIM_HOP - y.shape[1])).unflatten(1, (n_frames, _TRIM_HOP))
     moved = take_frames(hops, index).flatten(1)[:, : y.shape[1]]
     kept = stop - first * _TRIM_HOP
     return fill_padding(moved, kept), kept

@@ -1,11 +1,16 @@
 """The short-time Fourier transform, with librosa's centring."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from featstore.dsp import blocks, compiled
+from featstore.dsp.blocks import Blocks
 from featstore.dsp.framing import Framing
-from featstore.dsp.layout import frame_blocks, lengths_of
+from featstore.dsp.layout import lengths_of
 from featstore.dsp.tables import cached
+
+EXACT_WEIGHT = 3  # a double-precision FFT takes this many times the memory
 
 
 def _window(device: torch.device, framing: Framing, dtype: torch.dtype) -> Tensor:
@@ -45,9 +50,10 @@ def extended(y: Tensor, lengths: Tensor | None, framing: Framing) -> list[Tensor
     return [_extended_each(y, lengths, margin, reflect=framing.pad_mode == "reflect")]
 
 
-def frames(y: Tensor, lengths: Tensor | None, framing: Framing) -> list[Tensor]:
-    """Blocks of overlapping frames (clips, frames, n_fft) of ``y``."""
-    return frame_blocks(extended(y, lengths, framing), framing.n_fft, framing.hop_length, framing.count(y.shape[1]))
+def frames(y: Tensor, lengths: Tensor | None, framing: Framing, weight: int = 1) -> Blocks:
+    """The overlapping frames (clips, frames, n_fft) of ``y``, in blocks that are ``weight`` times smaller."""
+    count = framing.count(y.shape[1])
+    return blocks.of_signal(extended(y, lengths, framing), framing.n_fft, framing.hop_length, count, weight)
 
 
 def fourier(frames: Tensor, framing: Framing) -> Tensor:
@@ -61,10 +67,15 @@ def exact_fourier(frames: Tensor, framing: Framing) -> Tensor:
     return torch.fft.rfft(weighted).to(torch.complex64)
 
 
-def power_(spectrum: Tensor) -> Tensor:
-    """Squared magnitudes. Overwrites ``spectrum``."""
-    parts = torch.view_as_real(spectrum)
-    return torch.add(*parts.mul_(parts).unbind(-1))
+def power(spectrum: Tensor, *, root: bool = False) -> Tensor:
+    """Squared magnitudes, or with ``root`` the magnitudes."""
+    if compiled.applies(spectrum):
+        out = np.empty(spectrum.shape, np.float32)
+        compiled.loops.power(spectrum.contiguous().numpy().ravel().view(np.float32), root, out.ravel())
+        return torch.from_numpy(out)
+    real, imaginary = torch.view_as_real(spectrum).unbind(-1)
+    squared = torch.addcmul(real * real, imaginary, imaginary)
+    return squared.sqrt_() if root else squared
 
 
 def raised(power: Tensor, exponent: float) -> Tensor:

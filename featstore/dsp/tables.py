@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -11,14 +12,17 @@ from torch import Tensor
 _T = TypeVar("_T")
 MAX_BYTES = 256 << 20  # the largest table, chroma's at n_fft 65,536, has 150 MiB
 MAX_ENTRIES = 256
-_cache: dict[Hashable, tuple[Any, list[Tensor]]] = {}
+_cache: dict[Hashable, tuple[Any, list[Any]]] = {}
 _lock = threading.Lock()  # making a table takes several times its size, so only one is made at a time
 
 
-def _tensors_in(value: object) -> list[Tensor]:
+def _tensors_in(value: object) -> list[Any]:
+    """Arrays count too."""
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in _tensors_in(item)]
-    return list(value.buffers()) if isinstance(value, torch.nn.Module) else [value] if isinstance(value, Tensor) else []
+    if isinstance(value, torch.nn.Module):
+        return list(value.buffers())
+    return [value] if isinstance(value, Tensor | np.ndarray) else []
 
 
 def cached(device: torch.device, make: Callable[..., _T], *args: Hashable) -> _T:
@@ -33,7 +37,9 @@ def cached(device: torch.device, make: Callable[..., _T], *args: Hashable) -> _T
                     _cache.clear()
                 _cache[key] = entry
     for tensor in entry[1]:
-        if tensor.is_cuda:  # otherwise a dropped table's memory could be reused while this stream still reads it
+        if getattr(
+            tensor, "is_cuda", False
+        ):  # else a dropped table's memory could be reused while this stream reads it
             tensor.record_stream(torch.cuda.current_stream(device))
     return entry[0]
 

@@ -39,8 +39,9 @@ class Chroma(Spectral):
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         framing = self.framing
         tuning = batch.tuning(framing, bins_per_octave=12, squared=self.squared) if self.tuning is None else self.tuning
-        spectra = (batch.power if self.squared else batch.magnitude)(framing)
-        energy = batch.joined([dsp.chroma.of_spectrum(block, self.sr, tuning) for block in spectra], framing)
+        spectra = dsp.blocks.of_values(batch.power(framing))
+        spectra = spectra if self.squared else spectra.map(lambda block: block.sqrt())
+        energy = batch.joined(dsp.chroma.of_spectrum(spectra, self.sr, self.n_fft, tuning), framing)
         return energy._replace(values=dsp.chroma.normalised(energy.values, self.norm))
 
     def _spectrogram(self, y: Array) -> Array:

@@ -27,8 +27,7 @@ class Contrast(Spectral):
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         framing, bands = self.framing, dsp.contrast.octaves(self._hz, self.fmin, self.n_bands, self.quantile)
-        blocks = zip(batch.frames(framing), batch.power(framing), strict=True)
-        extremes = batch.joined([dsp.contrast.exact_extremes(*block, framing, bands) for block in blocks], framing)
+        extremes = dsp.contrast.exact_extremes(batch, framing, bands)
         return extremes._replace(values=dsp.contrast.contrast(extremes.values, linear=self.linear))
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:

@@ -20,7 +20,7 @@ class _Descriptor(Spectral):
         raise NotImplementedError
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        return batch.joined([self.describe(block) for block in batch.exact_power(self.framing)], self.framing)
+        return batch.joined(dsp.blocks.of_values(batch.exact_power(self.framing)).map(self.describe), self.framing)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         import librosa

@@ -70,6 +70,7 @@ class Feature(_Parameters):
     vector: ClassVar[bool] = False  # one vector per clip, not one per frame
     fixed_input: ClassVar[tuple[int, Channel] | None] = None  # a rate and a channel that override a store's settings
     needs_phase: ClassVar[bool] = False  # it uses the complex STFT, which doubles a batch's memory
+    needs_power: ClassVar[bool] = True  # false if it can go through the spectrum block by block, keeping none
     takes_padding: ClassVar[bool] = True  # clips of different lengths may share a batch
     tolerance: ClassVar[Tolerance | None] = None  # None if there is no reference
     bin_names: ClassVar[tuple[str, ...]] = ()

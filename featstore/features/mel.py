@@ -26,6 +26,7 @@ class MelBands(Spectral):
     fmin: float = limited(0.0, 0, MAX_RATE / 2)
     fmax: float | None = limited(None, 1, MAX_RATE / 2)
     htk: bool = optional(False)
+    needs_power = False
 
     @property
     def filter_norm(self) -> str | None:
@@ -116,12 +117,6 @@ class LogMel(_Filtered):
 
     def compress(self, energy: "Tensor") -> "Tensor":
         return energy.add(_EPSILON).log10_().mul_(20 / self.power)
-
-    def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        """Block by block, since no other feature is likely to want this spectrum."""
-        frontend, framing, scale = batch.frontend, self.framing, self.scale
-        spectra = (dsp.spectrum.raised(frontend.power(block, framing), self.power) for block in batch.frames(framing))
-        return batch.joined([self.compress(frontend.mel(block, scale)) for block in spectra], framing)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         return 20 / self.power * np.log10(super().reference(y) + _EPSILON)

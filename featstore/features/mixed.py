@@ -39,7 +39,7 @@ class Mixed(Spectral):
         return {name: (part, slice(*place)) for (name, part), place in zip(parts.items(), places, strict=True)}
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        means = [batch.values(part).mean() for part, _ in self.parts.values()]
+        means = [frames.mean() for frames in batch.values([part for part, _ in self.parts.values()])]
         return dsp.Frames(dsp.layout.join(means)[:, None], None)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:

@@ -63,12 +63,13 @@ class Spectral(Feature):
 class Stft(Spectral):
     hop_length: int = limited(0, 4, 65_536)  # by default a quarter of the window, as in librosa.stft
     tolerance = Tolerance(error_of_peak, 1e-4, "of peak")
+    needs_power = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "hop_length", self.hop_length or (self.win_length or self.n_fft) // 4)
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
-        return batch.joined(batch.magnitude(self.framing), self.framing)
+        return batch.magnitudes(self.framing)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         return self.magnitudes(y).T

@@ -40,7 +40,7 @@ class Rms(_Framed):
 
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         framing = self.framing(self.pad_mode)
-        return batch.joined([dsp.descriptors.rms(block) for block in batch.frames(framing)], framing)
+        return batch.joined(batch.frames(framing).map(dsp.descriptors.rms), framing)
 
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa.feature import rms
@@ -55,7 +55,7 @@ class ZeroCrossingRate(_Framed):
     def compute(self, batch: "dsp.Batch") -> "dsp.Frames":
         framing = self.framing("edge")
         counts = batch.joined(
-            [dsp.descriptors.zero_crossings(b, self.threshold) for b in batch.frames(framing)], framing
+            batch.frames(framing).map(lambda block: dsp.descriptors.zero_crossings(block, self.threshold)), framing
         )
         # Signs hide bad samples, which are noticed by the values that they spoil.
         spoiled = dsp.descriptors.rms(batch.y[:, None]) * 0

@@ -71,6 +71,13 @@ def resolve_device(name: "str | torch.device" = "auto") -> "torch.device":
     return torch.device("cpu")
 
 
+def on_device(device: "torch.device") -> AbstractContextManager[object]:
+    """Make a GPU the thread's current one. A new thread starts on GPU 0, and would open a context there."""
+    import torch
+
+    return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
+
+
 def _force_ieee(backend: str) -> dict[str, str]:
     """Set a backend's operations to full precision, and return the settings that undo it.
 

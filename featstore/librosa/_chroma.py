@@ -6,7 +6,9 @@ from typing import Any
 import librosa.feature as theirs
 import torch
 
+from featstore.dsp import blocks
 from featstore.dsp import chroma as classes
+from featstore.dsp.tuning import Tuning
 from featstore.librosa._handover import need, number, replaces, whole
 from featstore.librosa._spectra import finite, floats, not_negative, result, rows, single_precision, spectrogram
 from featstore.librosa._tuned import constant_q, estimate, lowest_hz
@@ -35,11 +37,14 @@ def chroma_stft(
     not_negative(S)
     power, n_fft = spectrogram(y, S, (n_fft, hop_length, win_length, window, center, pad_mode), 2, exact=False)
     need(n_fft % 2 == 0)
+    chosen: Tuning
     if tuning is None:
-        power = power._replace(pieces=list(power.pieces))
-    chosen = estimate(power, sr, n_fft, 12, squared=True) if tuning is None else number(tuning, -12, 12)
+        power = blocks.of_values(joined := power.joined())
+        chosen = estimate(joined, sr, n_fft, 12, squared=True)
+    else:
+        chosen = number(tuning, -12, 12)
     with single_precision(y, S):
-        energy = finite(power.map(lambda block: classes.of_spectrum(block, sr, chosen)).joined())
+        energy = finite(classes.of_spectrum(power, sr, n_fft, chosen).joined())
     return result(classes.normalised(energy, norm), y, S)
 
 

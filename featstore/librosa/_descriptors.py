@@ -8,13 +8,12 @@ import librosa.feature as theirs
 import numpy as np
 import torch
 
-from featstore.dsp import contrast, descriptors
+from featstore.dsp import contrast, descriptors, spectrum
 from featstore.librosa._handover import RELEASE, need, number, plain, replaces, whole
 from featstore.librosa._spectra import (
     CHANNELS_SHARE_PEAK,
     finite,
     floats,
-    frames,
     framing_of,
     in_numpy,
     not_negative,
@@ -145,11 +144,9 @@ def spectral_contrast(
     need(rate / n_fft <= fmin and fmin * 2**n_bands < rate)
     bands = _octaves(sr, n_fft, fmin, n_bands, quantile)
     with single_precision(y, S):
-        extremes = finite(
-            blocks.map(lambda block: contrast.extremes(block, bands, squared=S is None).flatten(2)).joined()
-        )
+        extremes = finite(blocks.map(lambda block: contrast.extremes(block, bands, squared=S is None)).joined())
     axes = (0, 1, 3) if CHANNELS_SHARE_PEAK else (1, 3)
-    values = contrast.contrast(extremes.unflatten(2, (2, -1)), linear=linear, axes=axes)
+    values = contrast.contrast(extremes, linear=linear, axes=axes)
     return result(values, y, S, torch.float32 if _KEEPS_PRECISION else torch.float64)
 
 
@@ -168,7 +165,7 @@ def rms(
         need(magnitude.shape[-2] == whole(frame_length, 4) // 2 + 1)
         return descriptors.spectral_rms(magnitude.mT, int(frame_length)).mT
     framing = framing_of(y, frame_length, whole(hop_length), None, "boxcar", center, pad_mode)
-    return result(frames(samples(y), framing).map(in_numpy(descriptors.rms)).joined(), y)
+    return result(spectrum.frames(samples(y), None, framing).map(in_numpy(descriptors.rms)).joined(), y)
 
 
 @replaces(theirs)
@@ -179,5 +176,7 @@ def zero_crossing_rate(
         framing_of(y, frame_length, whole(hop_length), None, "boxcar", center, "edge"),
         plain(threshold, 0),
     )
-    counts = frames(samples(y), framing).map(lambda block: descriptors.zero_crossings(block, floor)).joined()
+    counts = (
+        spectrum.frames(samples(y), None, framing).map(lambda block: descriptors.zero_crossings(block, floor)).joined()
+    )
     return result(counts.double().div_(framing.n_fft), y, dtype=torch.float64)

@@ -51,7 +51,7 @@ def melspectrogram(
             "Empty filters detected in mel frequency basis. Lower n_mels or fmax, or raise n_fft.", stacklevel=3
         )
     with single_precision(y, S):
-        return result(blocks.map(lambda block: dsp.mel.mel(block, scale)).joined(), y, S)
+        return result(blocks.map(lambda block: dsp.mel.mel(block, scale)).joined(time_last=True), y, S)
 
 
 @replaces(theirs, gradient=True)

@@ -2,18 +2,19 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp import gradients, spectrum
+from featstore.dsp import blocks, gradients, spectrum
+from featstore.dsp.blocks import Blocks
 from featstore.dsp.framing import PAD_MODES, Framing
-from featstore.dsp.layout import block_frames, clip_groups, join, new_values
+from featstore.dsp.layout import join
 from featstore.internal.devices import full_precision, no_autocast
 from featstore.librosa._handover import RELEASE, NotOursError, need, whole
 
@@ -110,75 +111,12 @@ def stft_input(y: Any, *arguments: Any) -> tuple[Tensor, Framing]:
     return audio, framing
 
 
-class Blocks(NamedTuple):
-    """A stack (clips, frames, width) in pieces that fit a cache, each with its first clip and its first frame."""
-
-    pieces: Iterable[tuple[int, int, Tensor]]
-    n_clips: int
-    n_frames: int
-
-    def map(self, function: Callable[[Tensor], Tensor]) -> "Blocks":
-        return self._replace(pieces=((clip, frame, function(piece)) for clip, frame, piece in self.pieces))
-
-    def joined(self) -> Tensor:
-        """The whole stack, laid out as ``result`` wants it."""
-        whole = None
-        for clip, frame, piece in self.pieces:
-            n_clips, n_frames, width = piece.shape
-            if n_clips == self.n_clips and n_frames == self.n_frames:
-                return piece
-            if whole is None and piece.is_complex():
-                whole = new_values(piece, self.n_clips, self.n_frames, width)
-            elif whole is None:
-                whole = new_values(piece, self.n_clips, width, self.n_frames).mT
-            whole[clip : clip + n_clips, frame : frame + n_frames] = piece
-        assert whole is not None
-        return whole
-
-
-def _blocks(x: Tensor, n_frames: int, width: int, cut: Callable[[Tensor], Iterable[Tensor]]) -> Blocks:
-    def pieces() -> Iterator[tuple[int, int, Tensor]]:
-        clip = 0
-        for group in clip_groups(x, n_frames * width):
-            frame = 0
-            for piece in cut(group):
-                yield clip, frame, piece
-                frame += piece.shape[1]
-            clip += group.shape[0]
-
-    return Blocks(pieces(), x.shape[0], n_frames)
-
-
-def _split(x: Tensor, values_per_frame: int) -> Iterable[Tensor]:
-    step = block_frames(x, values_per_frame)
-    return x.split(step, 1) if x.shape[1] > step else [x]
-
-
-def frames(y: Tensor, framing: Framing, weight: int = 1) -> Blocks:
-    """With a ``weight``, in blocks that much smaller."""
-    width = weight * framing.n_fft
-
-    def cut(group: Tensor) -> Iterable[Tensor]:
-        return (part for block in spectrum.frames(group, None, framing) for part in _split(block, width))
-
-    return _blocks(y, framing.count(y.shape[1]), width, cut)
-
-
-def given(S: Any) -> Blocks:
-    """The blocks of a spectrogram."""
-    x = rows(S)
-    _, n_frames, n_bins = x.shape
-    return _blocks(x, n_frames, n_bins, lambda group: _split(group, n_bins))
-
-
-def transformed(y: Tensor, framing: Framing, *, exact: bool, squared: bool) -> Blocks:
-    """The complex STFT, or its ``squared`` magnitudes."""
+def transformed(y: Tensor, framing: Framing, *, exact: bool) -> Blocks:
+    """The complex STFT."""
     if y.requires_grad and torch.is_grad_enabled():
-        whole = gradients.stft(y, framing, spectrum.window(y.device, framing))[squared]
-        return Blocks([(0, 0, whole)], whole.shape[0], whole.shape[1])
-    fourier, weight = (spectrum.exact_fourier, 3) if exact else (spectrum.fourier, 1)
-    spectra = frames(y, framing, weight).map(lambda block: fourier(block, framing))
-    return spectra.map(spectrum.power_) if squared else spectra
+        return blocks.of_values(gradients.stft(y, framing, spectrum.window(y.device, framing))[0])
+    fourier, weight = (spectrum.exact_fourier, spectrum.EXACT_WEIGHT) if exact else (spectrum.fourier, 1)
+    return spectrum.frames(y, None, framing, weight).map(lambda block: fourier(block, framing))
 
 
 def spectrogram(y: Any, S: Any, arguments: tuple[Any, ...], exponent: float, *, exact: bool) -> tuple[Blocks, int]:
@@ -187,10 +125,13 @@ def spectrogram(y: Any, S: Any, arguments: tuple[Any, ...], exponent: float, *, 
     ``arguments`` are those of ``framing_of``, and ``exact`` asks for a double-precision FFT.
     """
     if S is not None:
-        blocks, n_fft, n_bins = given(S), arguments[0], whole(S.shape[-2], 3)
-        return blocks, whole(n_fft) if n_fft is not None and n_fft // 2 + 1 == n_bins else 2 * (n_bins - 1)
+        given, n_fft, n_bins = blocks.of_values(rows(S)), arguments[0], whole(S.shape[-2], 3)
+        return given, whole(n_fft) if n_fft is not None and n_fft // 2 + 1 == n_bins else 2 * (n_bins - 1)
     audio, framing = stft_input(y, *arguments)
-    power = transformed(audio, framing, exact=exact, squared=True)
+    if audio.requires_grad and torch.is_grad_enabled():
+        power = blocks.of_values(gradients.stft(audio, framing, spectrum.window(audio.device, framing))[1])
+    else:
+        power = transformed(audio, framing, exact=exact).map(spectrum.power)
     return power.map(lambda block: spectrum.raised(block, exponent)), framing.n_fft
 
 

@@ -6,21 +6,21 @@ from typing import Any
 from torch import Tensor
 
 from featstore.dsp import constantq, pitchscale, tuning
+from featstore.dsp.blocks import clip_groups
 from featstore.dsp.framing import Framing
-from featstore.dsp.layout import clip_groups, join
+from featstore.dsp.layout import join
 from featstore.dsp.pitchscale import PitchScale
 from featstore.librosa._handover import need, number, whole
-from featstore.librosa._spectra import Blocks, samples, spectrogram, warn_if_short
+from featstore.librosa._spectra import samples, spectrogram, warn_if_short
 
 
-def estimate(power: Blocks, sr: float, n_fft: int, bins_per_octave: int, *, squared: bool) -> Tensor:
+def estimate(power: Tensor, sr: float, n_fft: int, bins_per_octave: int, *, squared: bool) -> Tensor:
+    """The tuning of all channels together, once for each."""
     need(n_fft >= 64 and 1000 <= sr <= 1000 * n_fft)  # some bins must lie where peaks are sought
-    peaks = tuning.find_peaks((piece for *_, piece in power.pieces), sr / n_fft)
-    peaks = tuning.in_power(peaks) if squared else tuning.in_magnitude(peaks)
-    if not peaks.clip.shape[0]:
+    peaks = tuning.find_peaks(power.flatten(0, 1)[None], sr / n_fft, squared=squared)
+    if not peaks[0].any():
         warnings.warn("Trying to estimate tuning from empty frequency set.", stacklevel=2)
-    peaks.clip.zero_()
-    return tuning.estimate(peaks, 1, sr / n_fft, bins_per_octave)
+    return tuning.estimate(peaks, sr / n_fft, bins_per_octave).repeat(power.shape[0])
 
 
 def lowest_hz(fmin: Any) -> float:
@@ -38,17 +38,17 @@ def constant_q(
     factor, n_fft, lowest_n_fft = sizes = pitchscale.sizes(scale, fixed or 0)
     need(sizes.practical and audio.shape[1] >= scale.hop_length)
 
-    chosen: tuning.Tuning
     if fixed is None:
         power, size = spectrogram(y, None, Framing(), 2, exact=False)
-        chosen = estimate(power, scale.sr, size, bins_per_octave, squared=False)
-    else:
-        chosen = fixed
+        chosen = estimate(power.joined(), scale.sr, size, bins_per_octave, squared=False)
     for octave in range(scale.n_octaves):
         warn_if_short(
             lowest_n_fft if octave == scale.n_octaves - 1 else n_fft, -(-audio.shape[1] // (factor << octave))
         )
     groups = clip_groups(audio, (audio.shape[1] // scale.hop_length + 1) * n_fft)
-    parts = [constantq.constant_q(group, None, scale, chosen, phase=phase) for group in groups]
+    parts = [
+        constantq.constant_q(group, None, scale, chosen[: len(group)] if fixed is None else fixed, phase=phase)
+        for group in groups
+    ]
     values, counts = join([part.values for part in parts], 0), parts[0].counts
     return values if counts is None else values[:, : int(counts[0])]

@@ -40,7 +40,7 @@ def stft(
     pad_mode: str = "constant",
 ) -> Any:
     audio, framing = stft_input(y, n_fft, hop_length, win_length, window, center, pad_mode)
-    return result(transformed(audio, framing, exact=True, squared=False).joined(), y)
+    return result(transformed(audio, framing, exact=True).joined(), y)
 
 
 @replaces(_theirs)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from featstore.dsp import harmonic as separation
 from featstore.dsp import median, spectrum
+from featstore.dsp.blocks import clip_groups
 from featstore.dsp.framing import Framing
-from featstore.dsp.layout import clip_groups, join
+from featstore.dsp.layout import join
 from featstore.librosa._handover import need, plain, replaces
 from featstore.librosa._spectra import same_kind, stft_input, transformed
 
@@ -53,9 +54,9 @@ def harmonic(
     need(2 * framing.hop_length <= (framing.win_length or 0) and min(n_frames, framing.n_fft // 2) >= median.GROUP)
     parts, size = [], audio.shape[1]
     for group in clip_groups(audio, n_frames * framing.n_fft):
-        stft = transformed(group, framing, exact=True, squared=False).joined()
+        stft = transformed(group, framing, exact=True).joined()
         if stft.is_cpu:
             parts.append(_as_in_hpss(stft, size, framing, margin))
         else:
-            parts.append(separation.harmonic(stft, spectrum.power_(stft.clone()), size, None, framing, margin))
+            parts.append(separation.harmonic(stft, spectrum.power(stft), size, None, framing, margin))
     return same_kind(join(parts, 0).reshape(y.shape), y)

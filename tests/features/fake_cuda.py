@@ -1,4 +1,4 @@
-"""Runs every feature on fake CUDA tensors, which raise on mixed devices and on hidden reads by the host.
+"""Runs every feature on fake CUDA tensors, which raise on mixed devices and on anything that makes the host wait.
 
 It is a process of its own because the fake tensors stay in the tables' caches.
 """
@@ -8,20 +8,12 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from featstore.compute.engine import analyse, to_float
-from featstore.dsp import order
 from featstore.dsp.frontends import FRONTENDS
 from featstore.features import FEATURES
 from featstore.features.recipes import make_recipe
 
-
-def where_greater(a, b, search=order.where_greater):
-    """The one size that depends on the data. Saying that it finds something runs the code that handles the finds."""
-    return search(a, b).new_empty(7)
-
-
-order.where_greater = where_greater
 torch.cuda.current_stream = torch.Tensor.record_stream = lambda *_: None  # streams need a driver
-shapes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=True)
+shapes = ShapeEnv(allow_scalar_outputs=False, allow_dynamic_output_shape_ops=False)
 with FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes):
     for frontend, sr, ragged in (("fft", 16_000, False), ("nnaudio", 48_000, True)):
         samples = torch.empty(3, 9000, dtype=torch.int16, device="cuda")

@@ -6,7 +6,7 @@ from functools import cache
 
 import torch
 
-from featstore.compute import engine
+from featstore.compute import engine, fastest
 from featstore.dsp import tables
 
 
@@ -66,7 +66,7 @@ class StandInCuda:
         return self.free, 8 << 30
 
     def install(self, monkeypatch):
-        to, empty, tensor = torch.Tensor.to, torch.empty, torch.tensor
+        to, empty = torch.Tensor.to, torch.empty
 
         def move(x, target, non_blocking=False):
             if target == "cpu" and non_blocking:
@@ -82,7 +82,7 @@ class StandInCuda:
             return empty(*size, **options).fill_(99)  # pinned memory is reused as it was left
 
         replacements = {
-            torch: {"empty": allocate, "tensor": lambda *data, device=None, **options: tensor(*data, **options)},
+            torch: {"empty": allocate},
             torch.nn.Module: {"to": lambda module, _: module},
             torch.Tensor: {
                 "to": move,
@@ -105,6 +105,7 @@ class StandInCuda:
                 "get_device_name": lambda _: "stand-in",
             },
             engine: {"_idle_streams": cache(engine._idle_streams.__wrapped__)},
+            fastest: {"_remembered": cache(fastest._remembered.__wrapped__)},
             tables: {"_cache": {}},
         }
         for owner, attributes in replacements.items():

@@ -6,8 +6,9 @@ import torch
 
 import featstore
 from featstore import extract
+from featstore.compute import fastest
 from featstore.compute.engine import Engine
-from featstore.dsp import order, spectrum
+from featstore.dsp import spectrum
 from featstore.dsp.framing import Framing
 from featstore.features import FEATURES
 from featstore.features.recipes import make_recipe
@@ -34,29 +35,22 @@ def test_values_match_librosa(kind, frontend, cuda):
     assert cuda.contexts == {1}
 
 
-def test_sorting_and_searching_equal_the_numpy_forms(monkeypatch):
-    x = torch.randint(9, (5, 40), generator=torch.Generator().manual_seed(0))
-
-    def results():
-        return [
-            order.sort(x),
-            order.sort(x.float()[:, 3:]),
-            order.where_greater(x, x.flip(0)),
-            order.where_greater(x, x),
-        ]
-
-    expected = results()
-    StandInCuda().install(monkeypatch)
-    monkeypatch.setattr(order, "np", None)
-    torch.testing.assert_close(results(), expected, rtol=0, atol=0)
+@pytest.mark.parametrize(("seconds", "chosen"), [(2, "fft"), (1.05, "nnaudio"), (0.5, "nnaudio")])
+def test_a_card_gets_the_faster_front_end_and_is_timed_once(seconds, chosen, cuda, monkeypatch):
+    recipes = [make_recipe("logmel", SR, {})]
+    monkeypatch.setattr(fastest, "_seconds", lambda name, _: {"fft": 1, "nnaudio": seconds}[name])
+    assert Engine(recipes, SECOND_GPU).frontend == chosen
+    fastest._remembered.cache_clear()  # as in the next process
+    monkeypatch.setattr(fastest, "_seconds", None)
+    assert Engine(recipes, SECOND_GPU).frontend == chosen
 
 
 def test_one_large_block_equals_the_small_blocks_of_a_cpu(monkeypatch):
     clips = torch.from_numpy(np.stack([sound(seed, 12) for seed in range(3)]))
     expected = extract(clips, SR, list(FEATURES))
-    assert len(spectrum.frames(clips, None, Framing())) > 1
+    assert len(spectrum.frames(clips, None, Framing()).spans) > 1
     StandInCuda().install(monkeypatch)
-    assert len(spectrum.frames(clips, None, Framing())) == 1
+    assert len(spectrum.frames(clips, None, Framing()).spans) == 1
     for name, found in extract(clips, SR, list(FEATURES), device="cuda:1", frontend="fft").items():
         assert_equal_to_rounding(found, expected[name])
 

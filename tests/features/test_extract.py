@@ -7,7 +7,7 @@ from scipy.ndimage import median_filter
 
 from featstore import AudioError, FeatstoreError, UsageError, extract
 from featstore.compute import engine
-from featstore.dsp import median, spectrum
+from featstore.dsp import frontends, median
 from featstore.features import FEATURES
 from tests.features.signals import FRONTENDS, assert_equal_to_rounding, signal
 from tests.support import SR, sound
@@ -93,11 +93,11 @@ def test_results_feed_a_model_under_autocast_and_other_defaults():
 
 
 def test_features_asked_for_together_share_one_stft(monkeypatch):
-    sizes = []
-    power = spectrum.power_
-    monkeypatch.setattr(spectrum, "power_", lambda x: sizes.append(x.shape[-1]) or power(x))
+    sizes, fft = [], frontends.FRONTENDS["fft"]
+    counted = fft._replace(transform=lambda x, framing: sizes.append(x.shape[-1]) or fft.transform(x, framing))
+    monkeypatch.setitem(frontends.FRONTENDS, "fft", counted)
     extract(sound(0), SR, ["mixed", "mel", "mfcc", "chroma", "contrast", "tonnetz", "pcen", "stft"])
-    assert sizes == [1025]
+    assert sizes == [2048]
 
 
 @pytest.mark.parametrize("size", [16, 17, 31, 100])

@@ -10,7 +10,7 @@ import torch
 
 from featstore import extract
 from featstore.audio.convert import resample
-from featstore.dsp import chroma, constantq
+from featstore.dsp import blocks, chroma, constantq
 from featstore.dsp.pitchscale import C1, PitchScale
 from featstore.dsp.tuning import TUNINGS
 from featstore.features import FEATURES, reference
@@ -160,7 +160,8 @@ def test_the_banks_at_other_tunings(sr):
     tunings, batch = torch.tensor(indices), torch.from_numpy(y).expand(len(indices), -1)
     magnitudes = constantq.constant_q(batch, None, PitchScale(sr, 512, C1, 252, 36), tunings).values
     centroids = chroma.tonal_centroid(chroma.of_constant_q(magnitudes, 36, C1, 12, 0))
-    pitches = chroma.normalised(chroma.of_spectrum(extract(batch, sr, "stft") ** 2, sr, tunings), np.inf)
+    power = blocks.of_values(extract(batch, sr, "stft") ** 2)
+    pitches = chroma.normalised(chroma.of_spectrum(power, sr, 2048, tunings).joined(), np.inf)
     for index, centroid, pitch in zip(indices, centroids, pitches, strict=True):
         np.testing.assert_allclose(centroid.T, librosa.feature.tonnetz(y=y, sr=sr, tuning=TUNINGS[index]), atol=1e-4)
         np.testing.assert_allclose(pitch.T, librosa.feature.chroma_stft(y=y, sr=sr, tuning=TUNINGS[index]), atol=1e-4)

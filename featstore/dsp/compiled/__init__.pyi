@@ -1,0 +1,4 @@
+from . import loops
+from .choice import applies
+
+__all__ = ["applies", "loops"]
