@@ -38,7 +38,7 @@ def _averages(*counts: int) -> NDArray[np.float64]:
 def extremes(x: Tensor, bands: Bands, *, squared: bool) -> Tensor:
     """From magnitudes (clips, frames, bins), or their squares, to mean magnitudes: the valleys, then the peaks."""
     counts = [count for _, _, count in bands]
-    if compiled.applies(x) and max(counts) <= _MOST_KEPT:
+    if compiled.applies(x) and x.shape[2] >= compiled.LANES and max(counts) <= _MOST_KEPT:
         rows = x.contiguous().numpy().reshape(-1, x.shape[2])
         out = np.empty((len(rows), 2 * len(bands)), np.float32)
         compiled.loops.extremes(rows, np.array(bands), squared, out)

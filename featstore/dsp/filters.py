@@ -18,7 +18,9 @@ _ONLY_BANK = np.zeros(1, np.int64)
 
 
 class Filters(NamedTuple):
-    """``make(*arguments)`` yields real weights (filters, bins) in runs of any length: ``n_filters`` for each bank.
+    """``make(*arguments)`` yields real weights (filters, bins) ``n_filters`` at a time for each bank.
+
+    A single bank may come in several runs, all but the last a multiple of four long.
 
     ``complex`` filters take each bin's real and imaginary part as two bins, and come in pairs that give those parts.
     """
@@ -30,33 +32,38 @@ class Filters(NamedTuple):
 
 
 class _Banded(NamedTuple):
-    spans: NDArray[np.int64]  # (banks, filters, 3): the first bin from ``low``, and where the weights start and stop
-    weights: NDArray[np.float32]
+    """The filters in fours, each without the bins at either end that none of the four uses."""
+
+    spans: NDArray[np.int64]  # (banks, fours, 3): the first bin from ``low``, and where the weights start and stop
+    weights: NDArray[np.float32]  # four for each bin
     low: int  # the bins that any filter uses
     high: int
 
 
 def _banded(_: torch.device, filters: Filters) -> _Banded:
-    firsts, sizes, weights = [], [], bytearray()  # which grows in place, where joining arrays would double the memory
+    spans, weights = [], bytearray()  # which grows in place, where joining arrays would double the memory
     for run in filters.make(*filters.arguments):
-        used, bins = run != 0, np.arange(run.shape[1])
-        firsts.append(used.argmax(1))
-        sizes.append((len(bins) - used[:, ::-1].argmax(1) - firsts[-1]) * used.any(1))
-        weights += run[(bins >= firsts[-1][:, None]) & (bins < (firsts[-1] + sizes[-1])[:, None])].astype("f").data
-    first, size = np.concatenate(firsts), np.concatenate(sizes)
-    high = int((first + size).max(initial=1))
-    low, stop = int(first.min(where=size > 0, initial=high - 1)), size.cumsum()
-    spans = np.stack([(first - low).clip(min=0), stop - size, stop], 1).reshape(-1, filters.n_filters, 3)
-    return _Banded(spans, np.frombuffer(weights, np.float32), low, high)
+        fours = np.pad(run.astype(np.float32), ((0, -len(run) % 4), (0, 0))).reshape(-1, 4, run.shape[1])
+        used, bins = fours.any(1), np.arange(run.shape[1])
+        first, stop = used.argmax(1), (len(bins) - used[:, ::-1].argmax(1)) * used.any(1)
+        spans.append(np.stack([first, stop], 1))
+        weights += fours.mT[(bins >= first[:, None]) & (bins < stop[:, None])].data
+    first, stop = np.concatenate(spans).T
+    high = int(stop.max(initial=compiled.LANES))
+    low, end = int(first.min(where=stop > 0, initial=high - compiled.LANES)), 4 * (stop - first).cumsum()
+    table = np.stack([(first - low).clip(min=0), end - 4 * (stop - first), end], 1)
+    return _Banded(table.reshape(-1, -(-filters.n_filters // 4), 3), np.frombuffer(weights, np.float32), low, high)
 
 
 def _dense(device: torch.device, filters: Filters) -> tuple[Tensor, int]:
-    """The weights (banks, bins used, filters), and the first bin used."""
-    spans, weights, low, high = _banded(device, filters)
-    dense = torch.zeros(len(spans), filters.n_filters, high - low, dtype=torch.float32, device="cpu")
-    for row, (first, start, stop) in zip(dense.flatten(0, 1), spans.reshape(-1, 3).tolist(), strict=True):
-        row[first : first + stop - start] = torch.from_numpy(weights[start:stop])
-    return dense.to(device).mT, low
+    """The weights (banks, bins, filters) from the first bin that is used to the last, and the first."""
+    spans, weights, low, _ = _banded(device, filters)
+    sizes = (spans[..., 2] - spans[..., 1]) // 4
+    dense = np.zeros((len(spans), (spans[..., 0] + sizes).max(), 4 * spans.shape[1]), np.float32)
+    for bank, four in np.ndindex(sizes.shape):
+        first, start, stop = spans[bank, four]
+        dense[bank, first : first + sizes[bank, four], 4 * four : 4 * four + 4] = weights[start:stop].reshape(-1, 4)
+    return torch.from_numpy(dense[..., : filters.n_filters]).to(device), low
 
 
 def _in_torch(x: Tensor, filters: Filters, banks: Tensor | None, phase: bool) -> Tensor:
@@ -75,7 +82,7 @@ def apply(x: Tensor, filters: Filters, banks: Tensor | None = None, *, phase: bo
 
     Real filters are applied to the power of a complex ``x``. Complex ones give magnitudes, unless ``phase`` is asked.
     """
-    if not compiled.applies(x):
+    if not compiled.applies(x) or x.shape[2] < compiled.LANES:
         return _in_torch(x, filters, banks, phase)
     spans, weights, low, high = cached(x.device, _banded, filters)
     n_clips, n_frames, _ = x.shape

@@ -16,7 +16,6 @@ Tuning = Tensor | float  # each clip's index into TUNINGS, or one given deviatio
 _IN_TUNE = 50
 _LOWEST_HZ, _HIGHEST_HZ = 150, 4000
 _THRESHOLD = 0.1  # of the frame's strongest bin
-_FEW_BINS = 18  # too few for the compiled loop
 
 
 def tabulated(tuning: Tuning) -> float | None:
@@ -49,7 +48,7 @@ def find_peaks(power: Tensor, hz_per_bin: float, *, squared: bool) -> Tensor:
     low = min(math.ceil(_LOWEST_HZ / hz_per_bin), n_bins - 2)
     high = max(min(math.ceil(_HIGHEST_HZ / hz_per_bin), n_bins - 1), low + 1)
     share = _THRESHOLD if squared else _THRESHOLD**2
-    if compiled.applies(power) and n_bins > _FEW_BINS:
+    if compiled.applies(power) and n_bins >= compiled.LANES + 2:
         room = np.empty((4, n_clips, n_frames * ((high - low + 1) // 2)), np.float32)
         peaks = torch.from_numpy(room[..., : compiled.loops.peaks(power.contiguous().numpy(), low, high, share, room)])
     else:

@@ -1,4 +1,4 @@
 from . import loops
-from .choice import applies
+from .choice import LANES, applies
 
-__all__ = ["applies", "loops"]
+__all__ = ["LANES", "applies", "loops"]

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+LANES = 16  # floats that the loops take at a time, so rows must not be narrower
+
 
 def applies(x: Tensor) -> bool:
     """Whether ``x`` holds plain single-precision numbers on the CPU, and torch is not recording what is done to it."""

@@ -6,15 +6,17 @@ comes as pairs of floats.
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
+from featstore.dsp.compiled.choice import LANES
 from featstore.dsp.compiled.lanes import (
-    LANES,
     add,
     greater,
     load,
@@ -22,16 +24,19 @@ from featstore.dsp.compiled.lanes import (
     pair_sums,
     root,
     splat,
+    spread,
     store,
     times,
     times_plus,
     transpose,
+    transpose_squared,
     upper,
 )
 
 _F = TypeVar("_F")
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
+_SOURCE = xxh3_64_hexdigest(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("lanes.py", "loops.py")))
 _jit: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 _inner: Callable[[_F], _F] = _jit(no_cpython_wrapper=True)
 _helper: Callable[[_F], _F] = _jit(no_cpython_wrapper=True, forceinline=True, _nrt=False)
@@ -41,6 +46,7 @@ def _loop(signature: str) -> Callable[[Callable[..., Any]], Any]:
     """Compile now, or load the machine code: from beside this file, or else from the user's cache folder."""
 
     def compile_(function: Callable[..., Any]) -> Any:
+        function.__qualname__ += f"_{_SOURCE}"  # names the cache's files, so that none of another version is ever read
         try:
             return _jit(signature, nogil=True, cache=True)(function)
         except RuntimeError:  # neither folder can be written to
@@ -57,35 +63,15 @@ def _new_tile(bins: int) -> Floats:
 
 
 @_helper
-def _squared(pairs: Floats, at: int) -> Any:
-    """The squared magnitudes of 16 complex numbers."""
-    a, b = load(pairs, at), load(pairs, at + LANES)
-    return pair_sums(times(a, a), times(b, b))
-
-
-@_helper
 def _read(tile: Floats, rows: Floats, first: int, count: int, low: int, high: int, squared: bool) -> None:
-    """Fill ``tile`` with the bins ``low`` to ``high`` of ``count`` rows. With ``squared``, a bin is a pair's power."""
+    """Fill ``tile`` with the bins ``low`` to ``high``, at least 16, of ``count`` rows, or with their power."""
     width = rows.shape[1]
-    for start in range(low, high, LANES):
-        square = (start - low) * LANES
-        for lane in range(count):
-            at = (first + lane) * width
-            if start + LANES > high:
-                for step in range(high - start):
-                    if squared:
-                        real, imaginary = (
-                            rows[first + lane, 2 * (start + step)],
-                            rows[first + lane, 2 * (start + step) + 1],
-                        )
-                        tile[square + lane * LANES + step] = real * real + imaginary * imaginary
-                    else:
-                        tile[square + lane * LANES + step] = rows[first + lane, start + step]
-            else:
-                store(
-                    tile, square + lane * LANES, _squared(rows, at + 2 * start) if squared else load(rows, at + start)
-                )
-        transpose(tile, square)
+    for step in range(low, high, LANES):
+        start = min(step, high - LANES)  # the last square steps back, to stay in the rows
+        if squared:
+            transpose_squared(tile, (start - low) * LANES, rows, first * width + 2 * start, width, count - 1)
+        else:
+            transpose(tile, (start - low) * LANES, rows, first * width + start, width, count - 1)
 
 
 @_helper
@@ -93,7 +79,7 @@ def _write(tile: Floats, rows: Floats, first: int, count: int) -> None:
     """Turn ``tile`` back into ``count`` rows."""
     width = rows.shape[1]
     for start in range(0, width, LANES):
-        transpose(tile, start * LANES)
+        transpose(tile, start * LANES, tile, start * LANES, LANES, LANES)
         for lane in range(count):
             if start + LANES > width:
                 for step in range(width - start):
@@ -107,26 +93,17 @@ def power(pairs: Floats, rooted: bool, out: Floats) -> None:
     """Squared magnitudes, or with ``rooted`` the magnitudes."""
     whole = len(out) - len(out) % LANES
     for at in range(0, whole, LANES):
-        store(out, at, root(_squared(pairs, 2 * at)) if rooted else _squared(pairs, 2 * at))
+        a, b = load(pairs, 2 * at), load(pairs, 2 * at + LANES)
+        values = pair_sums(times(a, a), times(b, b))
+        store(out, at, root(values) if rooted else values)
     for at in range(whole, len(out)):
         value = pairs[2 * at] * pairs[2 * at] + pairs[2 * at + 1] * pairs[2 * at + 1]
         out[at] = np.sqrt(value) if rooted else value
 
 
 @_helper
-def _dot(tile: Floats, at: int, weights: Floats, start: int, stop: int) -> Any:
-    """Four sums run side by side, since each addition must wait for the one before it."""
-    a = b = c = d = splat(0)
-    for each in range(start, stop - 3, 4):
-        a = times_plus(load(tile, at), splat(weights[np.uint64(each)]), a)
-        b = times_plus(load(tile, at + LANES), splat(weights[np.uint64(each + 1)]), b)
-        c = times_plus(load(tile, at + 2 * LANES), splat(weights[np.uint64(each + 2)]), c)
-        d = times_plus(load(tile, at + 3 * LANES), splat(weights[np.uint64(each + 3)]), d)
-        at += 4 * LANES
-    for each in range(stop - (stop - start) % 4, stop):
-        a = times_plus(load(tile, at), splat(weights[np.uint64(each)]), a)
-        at += LANES
-    return add(add(a, b), add(c, d))
+def _magnitude(real: Any, imaginary: Any) -> Any:
+    return root(times_plus(real, real, times(imaginary, imaginary)))
 
 
 @_loop("void(f4[:, ::1], b1, i8[::1], i8[:, :, ::1], f4[::1], i8, i8, b1, f4[:, ::1])")
@@ -143,48 +120,73 @@ def filtered(
 ) -> None:
     """Apply filters to ``rows``, which are as many equal runs as there are ``banks``: each run gets its own bank.
 
-    ``spans`` (banks, filters, 3) has each filter's first bin, counted from ``low``, and where its ``weights`` start and
-    stop. With ``paired``, two filters in a row give a complex number, of which the magnitude is kept.
+    Filters come in fours, which share what they read. ``spans`` (banks, fours, 3) has the first bin of each four,
+    counted from ``low``, and where their ``weights`` start and stop: four for each bin. With ``paired``, two filters in
+    a row give a complex number, of which the magnitude is kept.
     """
     tile, results, run = _new_tile(high - low), _new_tile(out.shape[1]), len(rows) // len(banks)
     for place in range(len(banks)):
-        bank, real = banks[place], splat(0)
+        bank = banks[place]
         for first in range(place * run, (place + 1) * run, LANES):
             count = min(LANES, (place + 1) * run - first)
             _read(tile, rows, first, count, low, high, squared)
-            for each in range(spans.shape[1]):
-                value = _dot(tile, spans[bank, each, 0] * LANES, weights, spans[bank, each, 1], spans[bank, each, 2])
-                if not paired:
-                    store(results, each * LANES, value)
-                elif each % 2:
-                    store(results, each // 2 * LANES, root(add(times(real, real), times(value, value))))
-                real = value
+            for four in range(spans.shape[1]):
+                at = spans[bank, four, 0] * LANES
+                a = b = c = d = splat(0)
+                for each in range(spans[bank, four, 1], spans[bank, four, 2], 4):
+                    values = load(tile, at)
+                    a = times_plus(values, spread(weights, each), a)
+                    b = times_plus(values, spread(weights, each + 1), b)
+                    c = times_plus(values, spread(weights, each + 2), c)
+                    d = times_plus(values, spread(weights, each + 3), d)
+                    at += LANES
+                if paired:
+                    store(results, 2 * four * LANES, _magnitude(a, b))
+                    store(results, (2 * four + 1) * LANES, _magnitude(c, d))
+                else:
+                    store(results, 4 * four * LANES, a)
+                    store(results, (4 * four + 1) * LANES, b)
+                    store(results, (4 * four + 2) * LANES, c)
+                    store(results, (4 * four + 3) * LANES, d)
             _write(results, out, first, count)
+
+
+@_helper
+def _take_lowest(values: Floats, width: int, lowest: Floats, at: int) -> None:
+    """Move the four lowest of the first ``width`` bins of ``values`` to ``lowest``, in order. They leave infinities."""
+    a = b = c = d = splat(np.inf)
+    for column in range(0, width * LANES, LANES):
+        x = load(values, column)
+        a, x = lower(a, x), upper(x, a)
+        b, x = lower(b, x), upper(x, b)
+        c, x = lower(c, x), upper(x, c)
+        d, x = lower(d, x), upper(x, d)
+        store(values, column, x)
+    store(lowest, at * LANES, a)
+    store(lowest, (at + 1) * LANES, b)
+    store(lowest, (at + 2) * LANES, c)
+    store(lowest, (at + 3) * LANES, d)
 
 
 @_loop("void(f4[:, ::1], i8[:, ::1], b1, f4[:, ::1])")
 def extremes(rows: Floats, bands: Integers, rooted: bool, out: Floats) -> None:
     """For each band (first bin, width, count), the means of its lowest and highest ``count`` values, or roots."""
-    tile, results, kept = _new_tile(rows.shape[1]), _new_tile(out.shape[1]), _new_tile(2 * rows.shape[1])
+    n_bins = rows.shape[1]
+    tile, left, lowest, results = _new_tile(n_bins), _new_tile(n_bins), _new_tile(n_bins), _new_tile(out.shape[1])
     for first in range(0, len(rows), LANES):
         n_rows = min(LANES, len(rows) - first)
-        _read(tile, rows, first, n_rows, 0, rows.shape[1], False)
+        _read(tile, rows, first, n_rows, 0, n_bins, False)
         for band in range(len(bands)):
             start, width, count = bands[band, 0], bands[band, 1], bands[band, 2]
-            for at in range(0, 2 * count * LANES, 2 * LANES):
-                store(kept, at, splat(np.inf))
-                store(kept, at + LANES, splat(-np.inf))
-            for column in range(start, start + width):  # insert it into the two sorted lists
-                small = large = load(tile, column * LANES)
-                for at in range(0, 2 * count * LANES, 2 * LANES):
-                    valley, peak = load(kept, at), load(kept, at + LANES)
-                    store(kept, at, lower(valley, small))
-                    store(kept, at + LANES, upper(peak, large))
-                    small, large = upper(small, valley), lower(large, peak)
             for side in range(2):
-                total = splat(0)
-                for at in range(side * LANES, 2 * count * LANES, 2 * LANES):
-                    total = add(total, root(load(kept, at)) if rooted else load(kept, at))
+                sign, total = splat(1 - 2 * side), splat(0)  # the highest values are the lowest of the negated ones
+                for column in range(width):
+                    store(left, column * LANES, times(load(tile, (start + column) * LANES), sign))
+                for taken in range(0, count, 4):
+                    _take_lowest(left, width, lowest, taken)
+                for rank in range(count):
+                    value = times(load(lowest, rank * LANES), sign)
+                    total = add(total, root(value) if rooted else value)
                 store(results, (side * len(bands) + band) * LANES, times(total, splat(1 / count)))
         _write(results, out, first, n_rows)
 
