@@ -7,8 +7,9 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from statistics import median
 from typing import NamedTuple
@@ -30,6 +31,16 @@ SHAPES = [
     Case(300, 10, channels=8),
     Case(4, 600, 48_000),
 ]
+# The command, which at its exit notes the CPU seconds of its own process and of its workers.
+_ACCOUNTED = """
+import atexit, os, pathlib, sys
+import featstore.cli, featstore.pipeline.local
+note, threads_only = pathlib.Path(sys.argv.pop(1)), sys.argv.pop(1) == "True"
+if threads_only:
+    featstore.pipeline.local.default_processes = lambda recordings: 1
+atexit.register(lambda: note.write_text(f"{sum(os.times()[:2])} {sum(os.times()[2:4])}"))
+featstore.cli.main()
+"""
 
 
 class Cost(NamedTuple):
@@ -127,3 +138,32 @@ def increments(tape: NDArray[np.int16], sizes: list[int], work: Path, rounds: in
         share = f"{median(unchanged.seconds) / cold.seconds[0]:.1%}"
         rows.append([f"{size:,}", *cold.cells(), unchanged.cells()[0], share, added.cells()[0]])
     return report.table(["10 s files", "cold, s", "MB", "unchanged, s", "of cold", "10 more, s"], rows)
+
+
+def on_cores(
+    tape: NDArray[np.int16], sizes: Sequence[int], devices: Sequence[str], workers: Sequence[int], work: Path
+) -> Iterator[str]:
+    """The threads of one process, the default, and each number of ``workers``.
+
+    All serial work is in the process that the user starts, so its CPU time bounds the serial share from above.
+    """
+    ways = {"threads only": (), "default": (), **{f"--workers {count}": ("--workers", count) for count in workers}}
+    lay_out(tape, Case(1, 10), work)
+    for device in devices:  # the first use compiles loops and checks a GPU
+        cold_build(work, "--device", device, rounds=1)
+    for size in sorted(sizes):
+        lay_out(tape, Case(size, 10), work)
+        rows = []
+        for device, (way, options) in product(devices, ways.items()):
+            cost = python(
+                *("-c", _ACCOUNTED, work / "cpu-seconds", way == "threads only", "build", "--device", device),
+                *("--root", work / "data", "--out", work / "out", *options),
+                rounds=1,
+                before=lambda: shutil.rmtree(work / "out"),
+            )
+            own, others = map(float, (work / "cpu-seconds").read_text().split())
+            share = f"{own / (own + others):.1%}" if others > own else "no workers"
+            rows.append(
+                [f"{device}, {way}", *cost.cells(), *map(report.figure, (size / cost.seconds[0], own + others)), share]
+            )
+        yield report.table([str(Case(size, 10)), "s", "MB", "clips/s", "CPU s", "share of the main process"], rows)

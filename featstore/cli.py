@@ -15,6 +15,7 @@ import featstore
 from featstore.errors import UsageError
 from featstore.features import DEFAULT_FEATURES, FEATURES
 from featstore.internal import console
+from featstore.internal.memory import keep_freed_memory
 
 if TYPE_CHECKING:
     from featstore.pipeline.results import StoreResult
@@ -100,6 +101,10 @@ def build(
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     device: Device = "auto",
     frontend: Annotated[str | None, Option(help="fft (default on a CPU) or nnaudio (default on CUDA).")] = None,
+    workers: Annotated[
+        int | None,
+        Option(min=1, help="How many processes extract, on a core each. Default: all cores, by threads or processes."),
+    ] = None,
     scheduler: Annotated[
         str | None, Option(help="A Dask scheduler, such as tcp://host:8786, whose workers do the extracting.")
     ] = None,
@@ -109,6 +114,7 @@ def build(
     options = {name: value for name, value in context.params.items() if name not in ("assignments", "as_json")}
     options["features"], options["params"] = ",".join(features or []), _parameters(assignments or [])
     options["channel"] = int(channel) if channel and channel.isdecimal() else channel
+    keep_freed_memory()
     result = featstore.build(**options)
     if as_json:
         print(json.dumps(asdict(result)))

@@ -10,7 +10,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from featstore.audio.decode import DEFAULT_WINDOW, Piece, check_format, check_samples, cut, decode
+from featstore.audio.decode import DEFAULT_WINDOW, Piece, check_format, cut_samples, decode
 from featstore.audio.files import AudioFile, find_audio
 from featstore.audio.live import decode_live
 from featstore.compute.clips import ClipFeatures, ClipPipeline
@@ -109,14 +109,8 @@ class Extractor:
             if audio.ndim not in (1, 2) or (audio.ndim == 2 and not 0 < audio.shape[1] <= _MOST_CHANNELS):
                 raise AudioError(f"has shape {audio.shape}, but must be (samples,) or (samples, channels)")
             check_format(sr, 0)
-            left = audio[:, None] if audio.ndim == 1 else audio
-
-            def read(count: int) -> NDArray[Any]:
-                nonlocal left
-                part, left = left[:count], left[count:]
-                return check_samples(np.ascontiguousarray(part, np.int16 if part.dtype == np.int16 else np.float32))
-
-            return self._checked(cut(read, sr, left.shape, self._settings.window, self._whole))
+            samples = audio[:, None] if audio.ndim == 1 else audio
+            return self._checked(cut_samples(samples, sr, self._settings.window, self._whole))
 
         return self._pipeline.run([(name, pieces)])
 

@@ -25,7 +25,7 @@ DEFAULT_WINDOW = 10.0
 MOST_SAMPLES = 1 << 27  # in one clip, over all its channels
 _LOUDEST = 1e10  # float samples beyond this overflow a power spectrum; 32-bit integer scale still fits
 _IN_MEMORY = 1 << 25  # bytes of an archive member; a larger one is unpacked to a temporary file
-_HEADER = 1 << 16
+_PLAIN_BYTES = 1 << 22
 RAW_SUBTYPES = ("PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ULAW", "ALAW")
 
 
@@ -107,14 +107,23 @@ def _open_stream(stream: IO[bytes], stack: ExitStack, location: str | None = Non
     return sound
 
 
+def _plain_wav(file: AudioFile) -> tuple[Samples, int] | None:
+    """A short 16-bit WAV, the commonest kind of clip, is read in one call and at half of libsndfile's cost."""
+    if not (0 < file.size <= _PLAIN_BYTES and file.path.lower().endswith(".wav")):
+        return None
+    with file.open() as stream:
+        data = stream.read(file.size + 1)
+    return wav.view_pcm16(data) if len(data) == file.size else None
+
+
 def header(file: AudioFile) -> tuple[int, int] | None:
     """The file's rate and number of channels, or None if it has no header to read."""
     try:
         with as_audio_error(), ExitStack() as stack:
-            head = stack.enter_context(file.open()).read(_HEADER) if file.member else b""
-            found = wav.locate_samples(io.BytesIO(head))  # a WAV's first bytes spare unpacking the whole member
-            sound = _open_stream(io.BytesIO(head), stack) if found else _open(file, stack)
-            return (sound.samplerate, sound.channels) if MIN_RATE <= sound.samplerate <= MAX_RATE else None
+            if not (about := wav.rate_and_channels(stack.enter_context(file.open()))):
+                sound = _open(file, stack)
+                about = sound.samplerate, sound.channels
+            return about if MIN_RATE <= about[0] <= MAX_RATE else None
     except AudioError:
         return None
 
@@ -175,6 +184,18 @@ def cut(
     yield Piece(held, sr, index * step, index, True)
 
 
+def cut_samples(samples: Samples, sr: int, window: float | None, whole: float = 0) -> Iterator[Piece]:
+    """The clips of (samples, channels) that are in memory, as int16 or floats."""
+    left = samples
+
+    def read(count: int) -> Samples:
+        nonlocal left
+        part, left = left[:count], left[count:]
+        return check_samples(np.ascontiguousarray(part, np.int16 if part.dtype == np.int16 else np.float32))
+
+    return cut(read, sr, samples.shape, window, whole)
+
+
 def decode(files: Sequence[AudioFile], window: float | None = None, whole: float = 0) -> Iterator[Piece]:
     """The clips of one recording, as ``cut`` makes them. Several files are its channels, side by side.
 
@@ -182,6 +203,9 @@ def decode(files: Sequence[AudioFile], window: float | None = None, whole: float
         AudioError: Its message continues the file's name, as in "is empty".
     """
     with as_audio_error(), ExitStack() as stack:
+        if len(files) == 1 and (plain := _plain_wav(files[0])):
+            yield from cut_samples(*plain, window, whole)
+            return
         sounds = [_open(file, stack) for file in files]
         sr, channels = sounds[0].samplerate, sum(sound.channels for sound in sounds)
         if any((sound.samplerate, sound.frames) != (sr, sounds[0].frames) for sound in sounds):

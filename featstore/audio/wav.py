@@ -16,6 +16,7 @@ SHORT_TRAILER = 1 << 12  # bytes
 _LONGEST_TEXT = 1 << 20
 _LARGEST_CHUNK = 1 << 24  # other than the samples
 _MOST_CHUNKS, _LONGEST_TAG = 256, 1 << 16
+_UNCOMPRESSED = (1, 3, 0xFFFE)  # the encodings PCM, float and extensible
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TEXT_OR_PADDING = re.compile(rb"(?:[\t\n\r -~\0\x1a\xfe\xff]|[\xc2-\xf4][\x80-\xbf]{1,3})*+")
 
@@ -113,6 +114,14 @@ def locate_samples(stream: IO[bytes]) -> tuple[Header, int, int] | None:
     if any(_is_tag(each, size - end) for each in starts):
         return header, start, end
     return header, start, size if size - end > _LONGEST_TEXT or continues_sound(before, trailer, header) else end
+
+
+def rate_and_channels(stream: IO[bytes]) -> tuple[int, int] | None:
+    """What a WAV file of uncompressed samples states. None for any other file."""
+    if not MAGIC.match(stream.read(12)) or (header := read_header(stream)).length is None or len(header.format) < 16:
+        return None
+    encoding, channels, sr = struct.unpack_from("<HHI", header.format)
+    return (sr, channels) if channels and encoding in _UNCOMPRESSED else None
 
 
 def view_pcm16(data: bytes) -> tuple[Samples, int] | None:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Container, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from itertools import chain
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,7 +16,7 @@ from featstore.errors import AudioError, FeatstoreError
 from featstore.features.feature import Channel
 from featstore.features.recipes import Recipe
 from featstore.internal.devices import resolve_device
-from featstore.internal.parallel import cores, ordered_map, runs
+from featstore.internal.parallel import cores, map_if_slow, runs
 
 if TYPE_CHECKING:
     from featstore.compute.engine import Engine
@@ -152,15 +152,15 @@ class ClipPipeline:
             yield Pending(ClipFeatures(path, {}, problem=str(error)), {})
 
     def _begin(self, source: Source) -> Iterable[Pending]:
-        """A short recording is decoded here, on a thread. A long one's later windows wait until they are wanted."""
+        """A short recording is decoded at once. The later windows of a long one wait until they are wanted."""
         clips = self._prepared(source)
         first = next(clips)
         return [first, *clips] if first.clip.last else chain([first], clips)
 
     def _decoded(self, sources: Iterable[Source]) -> Generator[Pending, None, None]:
-        threads, seen = min(cores(), _MOST_DECODERS), set()
-        with ThreadPoolExecutor(threads) as pool:
-            for pending in chain.from_iterable(ordered_map(pool, self._begin, sources, 2 * threads)):
+        seen = set()
+        with closing(map_if_slow(self._begin, sources, min(cores(), _MOST_DECODERS))) as begun:
+            for pending in chain.from_iterable(begun):
                 yield Pending(pending.clip, {}) if pending.clip.content in seen else pending
                 if self._stored is not None and pending.signals:
                     seen.add(pending.clip.content)

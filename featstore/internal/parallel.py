@@ -1,8 +1,9 @@
 """Thread helpers. Decoding, compression and tensor operations all release the GIL."""
 
 import os
+import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
 from typing import Any, TypeVar
@@ -10,6 +11,8 @@ from typing import Any, TypeVar
 _T = TypeVar("_T")
 _R = TypeVar("_R")
 _LEAST_BACKLOG = 32
+_SLOW_SECONDS = 0.0005
+_LEAST_EXCESS, _MOST_EXCESS = -32, 4  # of slow calls over quick ones
 
 
 def cores() -> int:
@@ -38,6 +41,22 @@ def ordered_map(pool: Executor, function: Callable[[_T], _R], items: Iterable[_T
     finally:
         for future in running:
             future.cancel()
+
+
+def map_if_slow(function: Callable[[_T], _R], items: Iterable[_T], threads: int) -> Generator[_R, None, None]:
+    """``map`` on the caller's thread while the calls are quick, and on ``threads`` once most of them are slow.
+
+    Threads that pass the GIL back and forth take four times as long over a short WAV file that is in the page cache.
+    """
+    left, excess = iter(items), 0
+    for item in left:
+        started = time.perf_counter()
+        result = function(item)
+        excess = excess + 1 if time.perf_counter() - started > _SLOW_SECONDS else max(excess - 1, _LEAST_EXCESS)
+        yield result
+        if excess == _MOST_EXCESS:
+            with ThreadPoolExecutor(threads) as pool:
+                yield from ordered_map(pool, function, left, 2 * threads)
 
 
 class Background:

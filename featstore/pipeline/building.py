@@ -3,11 +3,12 @@
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from featstore import datasets
 from featstore.datasets.recording import Recording
@@ -15,8 +16,9 @@ from featstore.errors import FeatstoreError, UsageError
 from featstore.features.feature import Channel
 from featstore.internal.devices import resolve_device
 from featstore.internal.paths import check_local, is_url
-from featstore.pipeline.execution import Execution, Executor, extract_here
+from featstore.pipeline.execution import Execution, Executor
 from featstore.pipeline.inventory import settle
+from featstore.pipeline.local import LocalWorkers
 from featstore.pipeline.plan import make_plan
 from featstore.pipeline.request import Request, feature_names
 from featstore.pipeline.results import StoreResult
@@ -24,6 +26,9 @@ from featstore.store import upkeep
 from featstore.store.places import place_at
 from featstore.store.table import Table
 from featstore.store.writer import Writer, writing
+
+if TYPE_CHECKING:
+    from featstore.pipeline.cluster import Cluster
 
 log = logging.getLogger(__name__)
 Named = str | Callable[..., Any]  # a feature
@@ -49,6 +54,12 @@ def _names_store(out: str | os.PathLike[str]) -> bool:
 def _store_in(out: str | os.PathLike[str], machine: str) -> str:
     below = [] if _names_store(out) else [f"{machine}.zarr"]
     return "/".join([str(out).removesuffix("/"), *below]) if is_url(str(out)) else str(Path(out, *below))
+
+
+def _connect(scheduler: str) -> "Cluster":
+    from featstore.pipeline.cluster import Cluster
+
+    return Cluster(scheduler)
 
 
 def _build_store(
@@ -88,6 +99,7 @@ def build(
     dry_run: bool = False,
     device: str = "auto",
     frontend: str | None = None,
+    workers: int | None = None,
     scheduler: str | None = None,
 ) -> BuildResult:
     """Extract what the stores in ``out`` lack. The arguments are those of ``featstore build``.
@@ -103,6 +115,10 @@ def build(
     """
     names = feature_names(features)
     request = Request(names, params or {}, sr, channel, snr, window, group, prune, dry_run, str(device), frontend)
+    if workers is not None and not (isinstance(workers, Integral) and workers >= 1):
+        raise UsageError(f"--workers is {workers!r}, but must be a whole number from 1.")
+    if workers and scheduler:
+        raise UsageError("--workers starts processes on this machine, and --scheduler uses Dask's. Give only one.")
     check_local(root or "", "The recordings")
     place_at(_store_in(out, "MACHINE"))  # refuses what cannot be written, before the scan
     if request.device.startswith("cuda") and not scheduler:
@@ -127,18 +143,12 @@ def build(
         )
 
     results = []
-    with ExitStack() as stack:
-        cluster = None
-        if scheduler and not dry_run:
-            from featstore.pipeline.cluster import Cluster
-
-            cluster = stack.enter_context(closing(Cluster(scheduler)))
+    with closing(_connect(scheduler) if scheduler and not dry_run else LocalWorkers(workers)) as pool:
         for name, recordings in machines.items():
             with writing(_store_in(out, name), Table(name, found.layout), lock=not dry_run) as writer:
                 if (held := writer.table.machine) != name and _names_store(out):
                     raise FeatstoreError(f"{writer.path} holds '{held}', not '{name}'. Check --out and --machine.")
-                executor = partial(cluster.extract, writer) if cluster else extract_here
-                results.append(_build_store(writer, found, recordings, request, executor))
+                results.append(_build_store(writer, found, recordings, request, partial(pool.extract, writer)))
     return BuildResult(
         extracted=sum(result.extracted for result in results),
         cached=sum(result.cached for result in results),

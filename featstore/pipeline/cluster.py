@@ -1,12 +1,9 @@
-"""The coordinator of a build on Dask: it hands out shares of the recordings, and takes in what the workers wrote."""
+"""A build on a Dask cluster: connecting, handing out shares, and explaining what goes wrong."""
 
-import json
 import logging
 import os
-import pickle
 import pkgutil
 import secrets
-import sys
 import time
 import warnings
 from collections import deque
@@ -16,25 +13,19 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
-import cloudpickle
 from distributed import Client, Future, KilledWorker
 
 from featstore.datasets.recording import Recording
 from featstore.errors import FeatstoreError, UsageError
-from featstore.features.definition import Called
-from featstore.internal.parallel import runs
-from featstore.internal.paths import is_url
-from featstore.pipeline import worker
+from featstore.pipeline import cluster_worker, coordinator
 from featstore.pipeline.execution import Extracted, Job
-from featstore.store.table import DRAFTS, FORMAT_VERSION
+from featstore.pipeline.worker import Order, Report
+from featstore.store.table import FORMAT_VERSION
 from featstore.store.writer import Writer
 
 log = logging.getLogger(__name__)
 _CONNECT_SECONDS, _RECOUNT_SECONDS = 10, 2
-_VERSION = "featstore.store.table:FORMAT_VERSION"
-# A share is about a second's work for a core: this many bytes, or this many tiny files.
-_SHARE_BYTES, _SHARE_FILES = 32 << 20, 512
-_SHARES_PER_THREAD = 4  # at least, so that a small build is spread too; and at most that many are under way
+_VERSION = f"{cluster_worker.__name__}:FORMAT_VERSION"
 
 
 def _absolute(recording: Recording) -> Recording:
@@ -42,30 +33,18 @@ def _absolute(recording: Recording) -> Recording:
     return recording._replace(files=tuple(files))
 
 
-def _divide(recordings: Sequence[Recording], least: int) -> Iterator[list[Recording]]:
-    weights = [1 / _SHARE_FILES + sum(file.size for file in r.files) / _SHARE_BYTES for r in recordings]
-    for run in runs(range(len(recordings)), weights.__getitem__, min(sum(weights) / least, 1)):
-        yield [recordings[position] for position in run]
-
-
-def _pickled(job: Job) -> bytes:
-    """The job with the user's code itself in it, so that workers need no copy, and cannot run a stale one."""
-    names = {name for r in job.arrays.values() if isinstance(r.feature, Called) for name in r.feature.modules}
-    modules = [sys.modules[name] for name in (names & sys.modules.keys()) - cloudpickle.list_registry_pickle_by_value()]
-    try:
-        for module in modules:
-            cloudpickle.register_pickle_by_value(module)
-        return cloudpickle.dumps(job)
-    except (TypeError, pickle.PicklingError) as error:
-        raise UsageError(f"Your feature cannot be sent to Dask: {error}. Make that object inside it.") from error
-    finally:
-        for module in modules:
-            cloudpickle.unregister_pickle_by_value(module)
+def _check_copies(worker: str, probes: cluster_worker.Probes) -> None:
+    for location, found in probes.items():
+        if found != cluster_worker.probe(location):
+            raise FeatstoreError(
+                f"The worker {worker} {'has another file at' if found else 'cannot read'} {location}. "
+                "Every worker needs the same recordings under the same path."
+            )
 
 
 class _Task(NamedTuple):
     recordings: list[Recording]
-    future: "Future[worker.Report]"
+    future: "Future[tuple[Report, str, cluster_worker.Probes]]"
 
 
 class _Client(Client):
@@ -139,26 +118,23 @@ class Cluster:
                 cause = f"The scheduler at {self._address} has gone, or has cancelled the build"
             else:
                 cause = f"A worker failed on {share}: {type(error).__name__}: {str(error).rstrip('.')}"
-        raise FeatstoreError(f"{cause}. What was committed is safe, and the next build resumes.")
+        raise FeatstoreError(f"{cause}. {coordinator.RESUMES}")
 
-    def _reports(
-        self, common: worker.Common, job: bytes, recordings: Sequence[Recording]
-    ) -> Iterator[tuple[list[Recording], worker.Report]]:
-        """In order, so that the store comes out the same whichever worker is quicker."""
+    def _reports(self, order: Order, recordings: Sequence[Recording]) -> coordinator.Reports:
         name, tasks = f"featstore-{secrets.token_hex(8)}", deque[_Task]()
         with self._explained(recordings):
-            waiting = deque(enumerate(_divide(recordings, _SHARES_PER_THREAD * self._threads())))
-            # As a task, and not scattered, the job outlives the workers that hold it.
+            waiting = deque(enumerate(coordinator.divide(recordings, self._threads())))
+            # As a task, and not scattered, the order outlives the workers that hold it.
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
-                sent = self._client.submit(partial(bytes, job), key=f"{name}-job")
+                sent = self._client.submit(partial(Order, *order), key=f"{name}-job")
         try:
             while waiting or tasks:
                 with self._explained(tasks[0].recordings if tasks else recordings):
-                    while waiting and len(tasks) < _SHARES_PER_THREAD * self._threads():
+                    while waiting and len(tasks) < coordinator.SHARES_PER_WORKER * self._threads():
                         number, share = waiting.popleft()
                         # As one object, which Dask does not search for futures.
-                        work = partial(worker.extract, common, list(map(_absolute, share)))
+                        work = partial(cluster_worker.extract, list(map(_absolute, share)))
                         future = self._client.submit(work, sent, key=(name, number), priority=-number)
                         tasks.append(_Task(share, future))
                     try:
@@ -166,27 +142,12 @@ class Cluster:
                     except TimeoutError:
                         self._threads()  # which says so if the last worker has gone
                         continue
-                    report = tasks[0].future.result()
+                    report, worker, probes = tasks[0].future.result()
+                _check_copies(worker, probes)
                 yield tasks.popleft().recordings, report
         finally:
             for task in tasks:
                 task.future.release()
 
     def extract(self, writer: Writer, job: Job, recordings: Sequence[Recording]) -> Generator[Extracted, None, None]:
-        """The executor on Dask. Most values are in the store already, and the clips come with their extents."""
-        store = writer.path if is_url(writer.path) else os.path.abspath(writer.path)  # noqa: PTH100
-        key, pickled = f"{DRAFTS}/{secrets.token_hex(8)}.json", _pickled(job._replace(stored={}))
-        writer.create()
-        writer.place.write(key, json.dumps({name: list(contents) for name, contents in job.stored.items()}).encode())
-        for share, report in self._reports(worker.Common(store, key), pickled, recordings):
-            for location, found in report.copies.items():
-                if found != worker.probe(location):
-                    raise FeatstoreError(
-                        f"The worker {report.worker} {'has another file at' if found else 'cannot read'} {location}. "
-                        "Every worker needs the same recordings under the same path."
-                    )
-            first = {site: writer.adopt(*site, drafts.shape, drafts.keys) for site, drafts in report.drafts.items()}
-            original = {_absolute(recording): recording for recording in share}
-            for recording, clip, extents in report.clips:
-                placed = {array: (first[recording.id, array] + at[0], *at[1:]) for array, at in extents.items()}
-                yield Extracted(original[recording], clip, placed)
+        return coordinator.extract(self._reports, writer, job, recordings)

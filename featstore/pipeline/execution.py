@@ -37,19 +37,21 @@ class Job(NamedTuple):
     device: str
     frontend: str | None
 
+    def pipeline(self) -> ClipPipeline:
+        return ClipPipeline(self.arrays.values(), self.settings.channel, self.device, self.frontend, self.stored)
+
 
 class Extracted(NamedTuple):
     recording: Recording
     clip: ClipFeatures
-    extents: dict[str, Extent]  # by array, in place of the values that a Dask worker has already written
+    extents: dict[str, Extent]  # by array, in place of the values that a worker has already written
 
 
 Executor = Callable[[Job, Sequence[Recording]], Generator[Extracted, None, None]]
 
 
 def extract_here(job: Job, recordings: Sequence[Recording]) -> Generator[Extracted, None, None]:
-    pipeline = ClipPipeline(job.arrays.values(), job.settings.channel, job.device, job.frontend, job.stored)
-    with closing(read_clips(recordings, job.settings.window, pipeline)) as clips:
+    with closing(read_clips(recordings, job.settings.window, job.pipeline())) as clips:
         yield from (Extracted(recording, clip, {}) for recording, clip in clips)
 
 

@@ -1,48 +1,41 @@
-"""A Dask worker's part of a build: extracting a share of the recordings, and writing their chunks as drafts.
+"""A worker's part of a build: extracting a share of the recordings, and writing their chunks as drafts.
 
 Drafts have names that no other attempt uses, and only the coordinator moves them into the arrays. So a worker that is
 late, or wrongly given up for dead, cannot overwrite anything.
 """
 
 import json
-import os
 import pickle
 import secrets
-import threading
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
-from distributed import get_worker
-from filelock import BaseFileLock, FileLock, Timeout
-from xxhash import xxh3_64_hexdigest
 
-from featstore.audio.files import loose_file
+from featstore.compute.clips import ClipFeatures
 from featstore.datasets.recording import Recording
-from featstore.errors import FeatstoreError
-from featstore.internal.devices import resolve_device
 from featstore.internal.memory import keep_freed_memory
 from featstore.internal.parallel import Background
-from featstore.pipeline.execution import Extracted, Job, extract_here
+from featstore.pipeline.execution import Job, extract_here
 from featstore.store import chunks
-from featstore.store.chunks import Packer, Rows
+from featstore.store.chunks import Extent, Packer, Rows
 from featstore.store.places import Place, place_at
 from featstore.store.table import DRAFTS, check_shape
 
-_PROBED = 1 << 14
-_claims: list[BaseFileLock] = []  # held for as long as this process lives
-_setting_up = threading.Lock()
 
-
-@dataclass(frozen=True)
-class Common:
+class Order(NamedTuple):
     """What all shares of one build have in common."""
 
     store: str
-    stored: str  # the key of a draft that holds the job's ``stored``, which is too large to send with each share
+    stored: str  # the key of a draft that holds the job's ``stored``, which is too large to send to each worker
+    job: bytes  # pickled
+
+
+class Drafted(NamedTuple):
+    clip: ClipFeatures  # with the values that are not in the drafts
+    extents: dict[str, Extent]  # of the other values, by array, counted from the first draft
 
 
 @dataclass
@@ -53,14 +46,9 @@ class Drafts:
     keys: list[str] = field(default_factory=list)
 
 
-@dataclass
-class Report:
-    """Each clip has its values, or their extents within the drafts."""
-
-    worker: str
-    clips: list[Extracted] = field(default_factory=list)
-    drafts: dict[tuple[str, str], Drafts] = field(default_factory=dict)  # by ID and array
-    copies: dict[str, str | None] = field(default_factory=dict)  # probes of files that may not be the coordinator's
+class Report(NamedTuple):
+    clips: list[Drafted]  # in the order of the share's recordings
+    drafts: dict[tuple[str, str], Drafts]  # by ID and array
 
 
 class _Drafter:
@@ -70,7 +58,7 @@ class _Drafter:
         self.drafts, self._array, self._place, self._background = Drafts(shape), array, place, background
         self._feature, self._name, self._size = feature, secrets.token_hex(8), chunks.rows_per_chunk(shape[-1])
         self._packer = Packer((self._size, shape[-1]), self._write)
-        self._waiting: list[Extracted] = []
+        self._waiting: list[Drafted] = []
         self._rows = 0
 
     def _write(self, index: int, chunk: Rows) -> None:
@@ -83,7 +71,7 @@ class _Drafter:
                 item.extents[self._array] = self._packer.add(np.atleast_2d(item.clip.values.pop(self._feature)))
             self._waiting.clear()
 
-    def add(self, item: Extracted) -> None:
+    def add(self, item: Drafted) -> None:
         check_shape(self._feature, item.clip.values[self._feature].shape, self.drafts.shape)
         self._waiting.append(item)
         self._rows += len(np.atleast_2d(item.clip.values[self._feature]))
@@ -94,82 +82,27 @@ class _Drafter:
         self._packer.close()
 
 
-def claim(folder: Path, cards: Sequence[str]) -> int:
-    """The position of the card that the fewest processes with this ``folder`` have claimed."""
-    turn = 0
-    while True:
-        for position, card in enumerate(cards):
-            with suppress(Timeout):
-                lock = FileLock(folder / f"featstore-{card}.{turn}.lock", thread_local=False)
-                lock.acquire(timeout=0)
-                _claims.append(lock)
-                return position
-        turn += 1
+def job_of(order: Order) -> Job:
+    """Raises FileNotFoundError if this process does not see the store."""
+    keep_freed_memory()
+    stored = json.loads(place_at(order.store).read(order.stored))
+    return pickle.loads(order.job)._replace(stored={name: frozenset(contents) for name, contents in stored.items()})
 
 
-@cache
-def _own_device(name: str) -> str:
-    """Of several GPUs, each worker on a machine takes another."""
-    import torch
-
-    if name not in ("auto", "cuda") or torch.cuda.device_count() < 2 or resolve_device(name).type != "cuda":
-        return name
-    cards = [str(torch.cuda.get_device_properties(index).uuid) for index in range(torch.cuda.device_count())]
-    return f"cuda:{claim(Path(get_worker().local_directory).parent, cards)}"
-
-
-@lru_cache(maxsize=2)
-def _stored(store: str, key: str) -> dict[str, frozenset[str]]:
-    try:
-        return {name: frozenset(contents) for name, contents in json.loads(place_at(store).read(key)).items()}
-    except FileNotFoundError:
-        raise FeatstoreError(
-            f"The worker {get_worker().address} does not see {store}. "
-            "--out must be on S3, or in a folder that every worker has under the same path."
-        ) from None
-
-
-@lru_cache(maxsize=2)
-def _job(pickled: bytes) -> Job:
-    """The job as the coordinator sent it. It may hold a user's code and weights, so its shares use one copy."""
-    job: Job = pickle.loads(pickled)
-    if not all(recipe.computable for recipe in job.arrays.values()):
-        raise FeatstoreError(
-            f"The worker {get_worker().address} has another version of featstore. Install the same one."
-        )
-    return job._replace(device=_own_device(job.device))
-
-
-def probe(location: str) -> str | None:
-    """A file's size and a hash of its middle, which tell a stale or partial copy. None if it cannot be read."""
-    with suppress(OSError), Path(location).open("rb") as file:
-        file.seek((size := file.seek(0, os.SEEK_END)) // 2)
-        return f"{size} {xxh3_64_hexdigest(file.read(_PROBED))}"
-    return None
-
-
-def extract(common: Common, recordings: Sequence[Recording], pickled_job: bytes) -> Report:
-    report, place = Report(get_worker().address), place_at(common.store)
-    with _setting_up:
-        keep_freed_memory()
-        job = _job(pickled_job)._replace(stored=_stored(common.store, common.stored))
-    for file in (file for recording in recordings for file in recording.files if file.location not in report.copies):
-        if loose_file(file.path, file.location).stamp != file.stamp:  # on a shared file system they are equal
-            report.copies[file.location] = probe(file.location)
+def extract(store: str, job: Job, recordings: Sequence[Recording]) -> Report:
+    clips, place = [], place_at(store)
     drafters: dict[tuple[str, str], _Drafter] = {}
     with closing(Background(place.threads)) as background:
-        for item in extract_here(job, recordings):
-            report.clips.append(item)
-            if item.clip.problem:
-                report.copies |= {file.location: probe(file.location) for file in item.recording.files}
+        for recording, clip, extents in extract_here(job, recordings):
+            clips.append(item := Drafted(clip, extents))
             for array, recipe in job.arrays.items():
-                if (value := item.clip.values.get(recipe.name)) is not None:
-                    item.clip.values[recipe.name] = value.copy()  # a view would hold on to its whole batch
-                    if (site := (item.recording.id, array)) not in drafters:
+                if (value := clip.values.get(recipe.name)) is not None:
+                    if (site := (recording.id, array)) not in drafters:
                         drafters[site] = _Drafter(array, recipe.name, value.shape, place, background)
                     drafters[site].add(item)
+                    if recipe.name in clip.values:  # it waits, and as a view it would hold on to its whole batch
+                        clip.values[recipe.name] = value.copy()
         for drafter in drafters.values():
             drafter.close()
         background.wait()
-    report.drafts = {site: drafter.drafts for site, drafter in drafters.items() if drafter.drafts.keys}
-    return report
+    return Report(clips, {site: drafter.drafts for site, drafter in drafters.items() if drafter.drafts.keys})

@@ -3,7 +3,6 @@
 Chunks go straight through numcodecs, because zarr-python is slow to import and reads a missing chunk as the fill value.
 """
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -81,21 +80,23 @@ def group_metadata(attributes: dict[str, Any]) -> dict[str, Any]:
     return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-def array_metadata(name: str, chunk_shape: tuple[int, int], attributes: dict[str, Any]) -> dict[str, Any]:
-    """zarr's description of an empty array of such chunks. Only a new array needs it, so zarr is imported here."""
-    import zarr
-    from zarr.codecs import BloscCodec, Crc32cCodec
-
-    files: dict[str, Any] = {}
-    zarr.create_array(
-        files,
-        shape=(0, chunk_shape[1]),
-        chunks=chunk_shape,
-        dtype="<f4",
-        fill_value=np.nan,
-        compressors=[BloscCodec(cname=_BLOSC.cname, clevel=_BLOSC.clevel, shuffle="shuffle"), Crc32cCodec()],
-        chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=[f"{name}_row", f"{name}_bin"],
-        attributes=attributes,
-    )
-    return json.loads(files["zarr.json"].to_bytes())
+def array_metadata(name: str, rows: int, chunk_shape: tuple[int, int], attributes: dict[str, Any]) -> dict[str, Any]:
+    """The description of an array of such chunks, as zarr-python writes it."""
+    blosc = {"typesize": 4, "cname": _BLOSC.cname, "clevel": _BLOSC.clevel, "shuffle": "shuffle", "blocksize": 0}
+    return {
+        "shape": [rows, chunk_shape[1]],
+        "data_type": "float32",
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": list(chunk_shape)}},
+        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+        "fill_value": "NaN",
+        "codecs": [
+            {"name": "bytes", "configuration": {"endian": "little"}},
+            {"name": "blosc", "configuration": blosc},
+            {"name": "crc32c"},
+        ],
+        "attributes": attributes,
+        "dimension_names": [f"{name}_row", f"{name}_bin"],
+        "zarr_format": 3,
+        "node_type": "array",
+        "storage_transformers": [],
+    }

@@ -14,7 +14,7 @@ from featstore.store.chunks import Extent
 FORMAT_VERSION = 2
 RECORD = "zarr.json"
 ARRAYS = "arrays"  # the layout of a store that from_arrays has made
-DRAFTS = ".drafts"  # the folder in which Dask workers write, during a build
+DRAFTS = ".drafts"  # the folder in which workers write, during a build
 ValueKey = tuple[str, str]  # a clip's ID and content
 _PLAIN = ("machine", "layout", "roots", "damaged", "unfinished")  # attributes that are stored as they are
 _EXTENT_COLUMNS = ("start", "rows", "checksum")
@@ -38,7 +38,6 @@ class Column:
     chunk_rows: int = 0
     staged: bool = False  # still being filled, and hidden from readers
     extents: dict[ValueKey, Extent] = field(default_factory=dict)
-    described: dict[str, Any] | None = None  # the Zarr metadata of its arrays, which differ only in length
 
     def admit(self, shape: tuple[int, ...]) -> None:
         """The first value decides the width, and whether values are vectors. All others must agree."""
@@ -56,11 +55,7 @@ class Column:
         return ends
 
     def metadata(self, array: str, rows: int) -> dict[str, Any]:
-        if self.described is None:
-            self.described = chunks.array_metadata(
-                array, (self.chunk_rows, self.width), {"recipe": asdict(self.recipe)}
-            )
-        return {**self.described, "shape": [rows, self.width]}
+        return chunks.array_metadata(array, rows, (self.chunk_rows, self.width), {"recipe": asdict(self.recipe)})
 
 
 @dataclass(frozen=True)
@@ -145,12 +140,8 @@ class Table:
             table = cls(
                 **{name: attributes.pop(name) for name in _PLAIN}, settings=Settings(**attributes.pop("settings"))
             )
-            nodes = (document.get("consolidated_metadata") or {}).get("metadata", {})
-            described = {
-                node.partition("/")[2]: about for node, about in nodes.items() if "recipe" in about["attributes"]
-            }
             for array, about in attributes.pop("features").items():
-                table.columns[array] = Column(Recipe(**about.pop("recipe")), **about, described=described.get(array))
+                table.columns[array] = Column(Recipe(**about.pop("recipe")), **about)
             table.clips, table.set_aside = (table._clips(attributes.pop(name)) for name in ("clips", "set_aside"))
             table.foreign = attributes
             return table

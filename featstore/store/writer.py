@@ -10,7 +10,6 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from functools import partial
-from importlib import import_module
 
 import numpy as np
 
@@ -69,7 +68,6 @@ class Writer:
         """An empty column, under whichever of the feature's two array names is free."""
         array = next(name for name in (recipe.name, f"{recipe.name}.next") if name not in self.table.columns)
         self.table.columns[array] = Column(recipe, staged=staged)
-        import_module("zarr")  # it will describe the array, and beside busy threads it takes thrice as long to load
         self._positions = {key: row for key, row in self._positions.items() if key[1] != array}
         return array
 

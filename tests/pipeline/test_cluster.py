@@ -13,8 +13,8 @@ pytest.importorskip("s3fs", reason="needs the s3 extra")
 
 import featstore
 from featstore import FeatstoreError
-from featstore.pipeline import cluster as coordinator
-from featstore.pipeline import execution, worker
+from featstore.pipeline import cluster as on_dask
+from featstore.pipeline import cluster_worker, coordinator, execution
 from featstore.store import upkeep
 from featstore.store.places import bucket, place_at
 from featstore.store.writer import Writer
@@ -79,14 +79,14 @@ def test_an_interrupted_coordinator_resumes_whatever_its_workers_still_write(clu
 def test_a_worker_that_lacks_the_audio_or_the_store_stops_the_build_and_costs_no_clip(cluster, monkeypatch):
     paths = write_many("pump", 5)
     build()
-    before, absolute = contents("pump.zarr"), coordinator._absolute
+    before, absolute = contents("pump.zarr"), on_dask._absolute
     write(paths[0], sound("edited"))
 
     def unmounted(recording):
         return recording._replace(files=(absolute(recording).files[0]._replace(location=str(paths[0])),))
 
     for patched, message in (
-        ((coordinator, "_absolute", unmounted), "cannot read pump/000.wav"),
+        ((on_dask, "_absolute", unmounted), "cannot read pump/000.wav"),
         ((coordinator, "is_url", lambda _: True), "does not see pump.zarr"),  # which leaves the path relative
     ):
         with monkeypatch.context() as patch, pytest.raises(FeatstoreError, match=message):
@@ -98,28 +98,28 @@ def test_a_worker_that_lacks_the_audio_or_the_store_stops_the_build_and_costs_no
 def test_a_worker_with_a_stale_copy_or_without_featstore_stops_the_build(cluster, monkeypatch):
     write("pump/a.wav")
     write("stale/a.wav")
-    absolute, probe = coordinator._absolute, worker.probe
+    absolute, probe = on_dask._absolute, cluster_worker.probe
     with monkeypatch.context() as patch:  # the worker finds the stale file where the coordinator finds its own
         stale = lambda r: r._replace(files=(r.files[0]._replace(location="stale/a.wav"),))  # noqa: E731
-        patch.setattr(coordinator, "_absolute", lambda recording: absolute(stale(recording)))
-        patch.setattr(worker, "probe", lambda _: probe("pump/a.wav"))
+        patch.setattr(on_dask, "_absolute", lambda recording: absolute(stale(recording)))
+        patch.setattr(cluster_worker, "probe", lambda _: probe("pump/a.wav"))
         with pytest.raises(FeatstoreError, match="has another file at"):
             build(scheduler=cluster.address)
     assert featstore.open("pump.zarr").clips() == []
-    monkeypatch.setattr(coordinator, "_VERSION", "not_installed:VERSION")
+    monkeypatch.setattr(on_dask, "_VERSION", "not_installed:VERSION")
     with pytest.raises(FeatstoreError, match=r"worker .* lacks this version of featstore"):
         build(scheduler=cluster.address)
 
 
 def test_a_port_that_never_answers_is_given_up(monkeypatch):
-    monkeypatch.setattr(coordinator, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(on_dask, "_CONNECT_SECONDS", 0.2)
     with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(FeatstoreError, match="No Dask scheduler"):
-        coordinator.Cluster(f"127.0.0.1:{mute.getsockname()[1]}")
+        on_dask.Cluster(f"127.0.0.1:{mute.getsockname()[1]}")
 
 
 def test_a_wrong_address_is_named(shell, monkeypatch):
     write("pump/a.wav")
-    monkeypatch.setattr(coordinator, "_CONNECT_SECONDS", 0.2)
+    monkeypatch.setattr(on_dask, "_CONNECT_SECONDS", 0.2)
     silent = shell(f"featstore build --root pump --scheduler tcp://127.0.0.1:{free_ports(1)[0]}")
     assert (silent.code, "No Dask scheduler answers" in silent.err) == (1, True)
     malformed = shell("featstore build --root pump --scheduler nonsense://127.0.0.1")
@@ -138,10 +138,10 @@ def test_only_s3_needs_its_extra(monkeypatch):
 
 
 def test_each_worker_of_a_machine_claims_another_card(tmp_path, monkeypatch):
-    monkeypatch.setattr(worker, "_claims", claims := [])
-    assert [worker.claim(tmp_path, ["a", "b", "c"]) for _ in range(4)] == [0, 1, 2, 0]
+    monkeypatch.setattr(cluster_worker, "_claims", claims := [])
+    assert [cluster_worker.claim(tmp_path, ["a", "b", "c"]) for _ in range(4)] == [0, 1, 2, 0]
     claims[1].release()  # as when its worker dies
-    assert worker.claim(tmp_path, ["c", "b"]) == 1
+    assert cluster_worker.claim(tmp_path, ["c", "b"]) == 1
 
 
 @pytest.mark.parametrize("where", ["folder", "s3"])
