@@ -15,6 +15,7 @@ from typer import Option
 
 from bench import report, sounds
 from featstore.internal import console
+from featstore.internal.parallel import cores
 
 app = console.command_line("Measure featstore beside its peers. Keep the machine otherwise idle.")
 Data = Annotated[
@@ -81,6 +82,23 @@ def build(data: Data = None, full: Full = False, rounds: Rounds = 3) -> None:
 
     with _scratch() as work:
         _publish("build", data, sections(work))
+
+
+@app.command()
+def workers(
+    data: Data = None,
+    files: Annotated[list[int] | None, Option(min=1, help="How many 10 s files. Default: 10,000.")] = None,
+    device: Annotated[list[str] | None, Option(help="Default: cpu.")] = None,
+    workers: Annotated[list[int] | None, Option(min=1, help="Numbers to try. Default: one per core.")] = None,
+) -> None:
+    """A large build on threads and on worker processes, and the share of its CPU time that is serial."""
+    from bench import build
+
+    with _scratch() as work:
+        tape = sounds.load_tape(data)
+        _publish(
+            "workers", data, build.on_cores(tape, files or [10_000], device or ["cpu"], workers or [cores()], work)
+        )
 
 
 @app.command()
