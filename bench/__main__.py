@@ -95,10 +95,8 @@ def workers(
     from bench import build
 
     with _scratch() as work:
-        tape = sounds.load_tape(data)
-        _publish(
-            "workers", data, build.on_cores(tape, files or [10_000], device or ["cpu"], workers or [cores()], work)
-        )
+        choices = files or [10_000], device or ["cpu"], workers or [cores()]
+        _publish("workers", data, build.on_cores(sounds.load_tape(data), *choices, work))
 
 
 @app.command()

@@ -163,7 +163,6 @@ def on_cores(
             )
             own, others = map(float, (work / "cpu-seconds").read_text().split())
             share = f"{own / (own + others):.1%}" if others > own else "no workers"
-            rows.append(
-                [f"{device}, {way}", *cost.cells(), *map(report.figure, (size / cost.seconds[0], own + others)), share]
-            )
+            rate, spent = report.figure(size / cost.seconds[0]), report.figure(own + others)
+            rows.append([f"{device}, {way}", *cost.cells(), rate, spent, share])
         yield report.table([str(Case(size, 10)), "s", "MB", "clips/s", "CPU s", "share of the main process"], rows)
