@@ -4,6 +4,7 @@ import hmac
 import ipaddress
 import re
 from contextlib import suppress
+from functools import lru_cache
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
@@ -14,6 +15,7 @@ from featstore.internal.bearer import CHALLENGE, VARIABLE
 _PUBLIC = re.compile(r"/|/healthz|/docs|/docs/files/[\w.-]+|/openapi\.json")
 
 
+@lru_cache(maxsize=16)
 def is_loopback(host: str) -> bool:
     with suppress(ValueError):
         return ipaddress.ip_address(host.strip("[]")).is_loopback

@@ -17,6 +17,7 @@ from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from featstore.audio.decode import Piece as Piece
 from featstore.audio.decode import decode_whole
@@ -40,6 +41,31 @@ _REFUSALS = {
     422: "The audio cannot be used; `detail` says why.",
     503: "Overloaded. Try again after `Retry-After` seconds.",
 }
+
+
+class _Connection(H11Protocol):
+    """Closes if a request's head is slow to arrive. h11 is the parser, because httptools holds a head of any size."""
+
+    _deadline: asyncio.TimerHandle
+
+    def _await_head(self) -> None:
+        last = self.cycle
+        self._deadline = self.loop.call_later(
+            limits.STALL_SECONDS, lambda: self.cycle is last and self.transport.close()
+        )
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+
+    def on_response_complete(self) -> None:
+        self._deadline.cancel()
+        self._await_head()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
@@ -113,15 +139,21 @@ class Service:
         def metrics() -> Response:
             return Response(exposition.generate_latest(self.registry), media_type=exposition.CONTENT_TYPE_PLAIN_0_0_4)
 
-    def post_audio(self, path: str, summary: str, answers: dict[str, Any] | None = None) -> Callable[[_T], _T]:
-        """The decorator for a route whose body is an audio file. ``answers`` are its media types, for the docs."""
+    def post_audio(
+        self, path: str, summary: str, answers: dict[str, Any] | None = None, **described: Any
+    ) -> Callable[[_T], _T]:
+        """The decorator for a route whose body is an audio file.
+
+        ``answers`` are its media types for the docs, and ``described`` is added to its OpenAPI operation.
+        """
         body = {
             "required": True,
             "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
         }
         responses: dict[int | str, Any] = {status: {"description": text} for status, text in _REFUSALS.items()}
         responses[200] = {"content": answers or {}}
-        return self.app.post(path, summary=summary, responses=responses, openapi_extra={"requestBody": body})  # type: ignore[return-value]
+        operation = {"requestBody": body, **described}
+        return self.app.post(path, summary=summary, responses=responses, openapi_extra=operation)  # type: ignore[return-value]
 
     def post_change(self, path: str, summary: str) -> Callable[[_T], _T]:
         """The decorator for a route that changes something. Without a token, only the service's own page may use it."""
@@ -164,7 +196,7 @@ class Service:
         config = uvicorn.Config(
             Gate(self.app, self._token, self.registry),
             lifespan="off",
-            http="h11",  # httptools would hold a request head of any size
+            http=_Connection,
             h11_max_incomplete_event_size=limits.HEAD_BYTES,
             ws="none",
             log_level="warning",

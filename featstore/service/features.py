@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import re
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
@@ -15,6 +16,7 @@ import orjson
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from prometheus_client import Counter, Gauge, Histogram
+from starlette.datastructures import QueryParams
 
 from featstore.audio.decode import Piece
 from featstore.compute.clips import ClipFeatures, ClipPipeline
@@ -32,19 +34,34 @@ from featstore.store.table import RECORD
 
 _NPY, _JSON = "application/x-npy", "application/json"
 _WARM_RATE = 16_000
+# As arguments of the route, FastAPI would spend a fifth of the event loop's time on reading them.
+_PARAMETERS = [
+    {"name": "name", "in": "path", "required": True, "schema": {"type": "string", "enum": list(FEATURES)}},
+    {"name": "sr", "in": "query", "schema": {"type": "integer"}},
+    {"name": "channel", "in": "query", "schema": {"type": "string", "default": "0"}},
+]
 
 
-def _options(name: str, query: dict[str, str]) -> tuple[int | None, Channel, dict[str, Any]]:
-    """The rate, the channel and the feature's parameters."""
+@lru_cache(maxsize=256)
+def _recipes(name: str, query_string: bytes) -> Callable[[int], Recipe]:
+    """Check a request's options. The result gives their recipe for a recording at some rate."""
     if name not in FEATURES:
         raise HTTPException(404, f"There is no feature '{name}'. Choose from {', '.join(FEATURES)}.")
+    query = dict(QueryParams(query_string))
     channel = query.pop("channel", "0")
     if not re.fullmatch(r"[0-9]{1,4}|mean", channel):
         raise UsageError(f"channel is '{channel}', but must be a number from 0, or 'mean'.")
+    picked: Channel = "mean" if channel == "mean" else int(channel)
     sr: Any = query.pop("sr", None)
     with suppress(TypeError, ValueError):  # text is refused later, with the limits
         sr = float(sr)
-    return sr, "mean" if channel == "mean" else int(channel), typed_parameters(name, query)
+    params = typed_parameters(name, query)
+
+    @lru_cache(maxsize=8)
+    def recipe(rate: int) -> Recipe:
+        return make_recipe(name, rate if sr is None else sr, params, channel=picked, source="The audio")
+
+    return recipe
 
 
 def _size(piece: Piece, recipe: Recipe) -> int:
@@ -66,12 +83,16 @@ def _wants_json(accept: str) -> bool:
     return weights[_JSON] > weights[_NPY]
 
 
+@lru_cache(maxsize=256)
+def _npy_header(shape: tuple[int, ...]) -> bytes:
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), {"descr": "<f4", "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
 def _as_npy(values: Rows) -> bytes:
     if not np.isfinite(values).all():
         raise AudioError("The audio is too loud for these parameters: the values overflow.")
-    file = io.BytesIO()
-    np.save(file, np.ascontiguousarray(values))
-    return file.getvalue()
+    return b"".join([_npy_header(values.shape), np.ascontiguousarray(values, "<f4").data])
 
 
 def _as_json(npy: bytes) -> bytes:
@@ -113,21 +134,20 @@ def _add_features(service: Service, cache: Cache, device: str) -> None:
         claim.add(size=size)
         return batcher.submit(pipeline, pending, keep)
 
-    @service.post_audio("/v1/features/{name}", "Compute a feature of an audio file", {_NPY: {}, _JSON: {}})
-    async def features(name: str, request: Request, sr: str | None = None, channel: str = "0") -> Response:
+    @service.post_audio(
+        "/v1/features/{name}", "Compute a feature of an audio file", {_NPY: {}, _JSON: {}}, parameters=_PARAMETERS
+    )
+    async def features(request: Request) -> Response:
         """Answers float32 (frames, bins), or (193,) for `mixed`: as `.npy`, or as JSON if `Accept` prefers that.
 
         `sr` resamples, and `channel` is a number or `mean`. The feature's own parameters go in the query too, as in
         `n_mels=64`. The header `X-Cache` says `hit` or `miss`.
         """
-        rate, picked, params = _options(name, dict(request.query_params))
+        recipe_at = _recipes(request.path_params["name"], request.scope["query_string"])
 
         def start(piece: Piece) -> bytes | Future[bytes]:
             try:
-                recipe = make_recipe(
-                    name, piece.sr if rate is None else rate, params, channel=picked, source="The audio"
-                )
-                return find(piece, recipe, request.scope["featstore.claim"])
+                return find(piece, recipe_at(piece.sr), request.scope["featstore.claim"])
             except AudioError as error:  # whose remedies name the command's options
                 raise type(error)(re.sub(r"--(\w+) ?", r"?\1=", str(error))) from None
 

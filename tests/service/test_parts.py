@@ -75,6 +75,13 @@ def test_a_client_that_stalls_or_sends_an_endless_head_is_dropped(held, monkeypa
     monkeypatch.setattr(limits, "STALL_SECONDS", 0.3)
     with servers.connect(held, f"{start}Content-Length: 9\r\n\r\n") as in_body:
         assert in_body.recv(12) == b"HTTP/1.1 408"
+    for sent in ("", start, f"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n{start}"):
+        with servers.connect(held, sent) as in_head, in_head.makefile("rb") as answers:
+            assert answers.read().count(b"HTTP/1.1 200") == sent.count("GET")
+    slow = held.post()  # the time that an answer takes does not count
+    time.sleep(0.5)
+    held.go.set()
+    assert slow.result().status_code == 200
 
 
 def test_a_clip_that_breaks_its_batch_fails_alone(monkeypatch):
