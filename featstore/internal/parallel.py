@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import cache
 from typing import Any, TypeVar
 
 _T = TypeVar("_T")
@@ -12,8 +13,16 @@ _LEAST_BACKLOG = 32
 
 
 def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this process may use, given its affinity and its container's CPU limit."""
+    return _usable(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0)
+
+
+@cache
+def _usable(affinity: int) -> int:
+    """joblib reads the cgroup's files at each call, so it is asked once per affinity."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def ordered_map(pool: Executor, function: Callable[[_T], _R], items: Iterable[_T], ahead: int) -> Iterator[_R]:

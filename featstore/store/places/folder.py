@@ -10,7 +10,6 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from featstore.internal.parallel import cores
 from featstore.internal.paths import make_folder, sync_folder, write_atomically
 from featstore.store.table import RECORD
 
@@ -27,9 +26,10 @@ def _files(folder: str, prefix: str) -> Iterator[tuple[str, float]]:
 
 
 class Folder:
+    threads = 4  # mostly waiting for the disk
+
     def __init__(self, path: Path):
         self.location, self._path = str(path), path.absolute()
-        self.threads = max(cores(), 4)  # mostly waiting for the disk
         self._unsynced: set[Path] = set()  # folders, relative to the store
 
     def read(self, key: str) -> bytes:
