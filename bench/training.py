@@ -2,8 +2,11 @@
 
 import logging
 import shutil
+import subprocess
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -18,6 +21,7 @@ from bench import build, plain_loop, report, sounds
 from bench.sounds import Case
 from featstore import Store
 from featstore.internal.devices import resolve_device
+from featstore.internal.parallel import cores
 from train.clips.source import Example, Source
 from train.control import Control
 from train.networks import Framing
@@ -29,6 +33,14 @@ from train.neural.stream import Stream
 log = logging.getLogger("featstore.bench")
 _BUDGET = 16  # MiB, for the streamed runs
 _FRAME_CLIPS = 400
+# Each model's options, so that training is most of a run of several seconds. The first two have none.
+_BESIDE_OTHERS = {
+    "fc-unet": "",
+    "signature": "",
+    **dict.fromkeys(("ae", "ae-mahalanobis", "idnn", "lstm", "wavenet", "conv-unet"), "--epochs 1 --false-alarm 0.2"),
+    "arcface": "--epochs 4 --false-alarm 0.2",
+    "pcen-cnn": "--epochs 4",
+}
 
 
 def lay_out(tape: NDArray[np.int16], clips: int, root: Path) -> Store:
@@ -120,11 +132,40 @@ def _from_audio(root: Path, work: Path, clips: int) -> list[str]:
     return [f"{clips:,}", str(count), report.figure(plain), report.figure(ours), f"{plain / ours:.1f}x"]
 
 
+@contextmanager
+def _busy_cores() -> Iterator[None]:
+    with ExitStack() as stack:
+        for _ in range(cores()):
+            stack.callback(stack.enter_context(subprocess.Popen([sys.executable, "-c", "while True: pass"])).kill)
+        yield
+
+
+def beside_busy_cores(store: str, work: Path, rounds: int) -> str:
+    """Whole runs, alone and beside a process per core that never waits."""
+    out, rows = work / "busy-run", []
+    command = "-m", "train", "run", "--store", store, "--out", str(out)
+    options = (f"--model {model} {more}".strip() for model, more in _BESIDE_OTHERS.items())
+    jobs = {f"`{each}`": (*command, *each.split()) for each in options}
+    jobs["`train.run`, after `import torch`"] = ("-c", f"import torch, train; train.run({store!r}, {str(out)!r})")
+    for name, arguments in jobs.items():
+        timed = partial(build.python, *arguments, rounds=rounds, before=partial(shutil.rmtree, out, ignore_errors=True))
+        alone = timed().seconds
+        with _busy_cores():
+            busy = timed().seconds
+        rows.append([name, report.spread(alone), report.spread(busy), f"{median(busy) / median(alone):.1f}x"])
+    return report.table(
+        [f"`train run` on {_FRAME_CLIPS} clips", "alone, s", "beside a busy process per core, s", ""], rows
+    )
+
+
 def sections(tape: NDArray[np.int16], work: Path, rounds: int) -> Iterator[str]:
     logging.getLogger("train").setLevel(logging.ERROR)
     store = lay_out(tape, 2000, work / "data")
     yield epochs(store, rounds)
     yield _memory(store, work)
+    sounds.write_files(tape, Case(_FRAME_CLIPS, 10), work / "busy")
+    built = featstore.build(work / "busy", work / "busy-store", features="logmel,mixed,pcen-image")
+    yield beside_busy_cores(str(built.stores[0].path), work, rounds)
     rows = []
     for clips in (2000, 4000):
         sounds.write_files(tape, Case(clips, 10), work / "data", training=True)

@@ -18,8 +18,11 @@ from train.neural.trials import Trials
 pytestmark = pytest.mark.usefixtures("no_report")
 
 
-def test_on_device_names_the_gpu_and_leaves_cuda_alone_for_the_cpu():
-    assert [on_device(torch.device(name)).idx for name in ("cuda:1", "cpu")] == [1, -1]
+def test_on_device_names_the_gpu_and_leaves_cuda_alone_for_the_cpu(monkeypatch):
+    selected = []
+    monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext(selected.append(index)))
+    with on_device(torch.device("cuda:1")), on_device(torch.device("cpu")):
+        assert selected == [1, -1]
 
 
 def test_every_thread_selects_its_device_before_it_computes(monkeypatch):

@@ -96,9 +96,11 @@ def test_trials_together_equal_torchs_adam_on_each_alone(count, device):
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-def test_linear_layers_through_onednn_give_the_same_gradients():
-    model = seeded_model(lambda: Objective(FcUnet(2, 5), 0), 0, torch.device("cpu"))
-    rows = torch.randn(200, 2, 5, generator=torch.Generator().manual_seed(0))
+@pytest.mark.parametrize("kind", ["fc-unet", "wavenet", "conv-unet"])
+def test_layers_through_onednn_give_the_same_gradients(kind):
+    network = detector_class(kind).network
+    model = seeded_model(lambda: Objective(network(network.framing.context, 16), 0), 0, torch.device("cpu"))
+    rows = torch.randn(200, network.framing.context, 16, generator=torch.Generator().manual_seed(0))
     expected = torch.autograd.grad(model(rows, None), list(model.parameters()))
     with onednn._Mode():
         loss = model(rows, None)

@@ -4,6 +4,7 @@ import logging
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -20,9 +21,10 @@ from train.control import Control
 from train.files import Weights
 from train.networks import Framing, load_weights, weights_of
 from train.networks.pcen_cnn import SMALLEST, PcenCnn
-from train.neural import onnx
+from train.neural import onnx, threads
 from train.neural.devices import on_device, seeded_model, training_on
 from train.neural.fitting import Epoch, Schedule, fit
+from train.neural.onednn import call
 from train.neural.stream import Stream, equal_runs
 from train.options import COMMON, Options
 
@@ -69,27 +71,38 @@ class Ensemble(nn.Module):
         if min(longest, first.bins) < SMALLEST:
             raise UsageError(f"The classifier needs {SMALLEST} frames of {SMALLEST} bins, unlike '{first.feature}'.")
         image = first.feature == "pcen-image"  # already cropped, and scaled to [0, 1]
-        self, histories = cls([], longest if image else min(longest, _CROP), rescale=not image), []
-        for number, held_out in enumerate(folds):
+        networks = [seeded_model(lambda: PcenCnn(classes), options.seed + n, device) for n in range(len(folds))]
+        self = cls(networks, longest if image else min(longest, _CROP), rescale=not image)
+        cpu = device.type == "cpu"  # there the folds train at once, and share the memory
+        budget = options.memory * 2**20 / total / (len(folds) if cpu else 1)
+
+        def fit_fold(number: int) -> list[Epoch]:
             if number and control.interrupted:
-                break
+                return []
+            held_out, seed = folds[number], options.seed + number
             fitted = [example for fold in folds if fold is not held_out for example in fold]
             log.info(
                 "Fold %d of %d: %d clips to fit, %d to validate.", number + 1, len(folds), len(fitted), len(held_out)
             )
             sizes = torch.tensor(np.bincount([example.tag for example in fitted], minlength=classes)).float()
-            seed, budget = options.seed + number, options.memory * 2**20 / total
-            with training_on(device):
-                training, validation = (Stream(e, self.framing, device, budget * len(e)) for e in (fitted, held_out))
-                self.networks.append(network := seeded_model(lambda: PcenCnn(classes), seed, device))
-                histories += fit(
-                    [Objective(network, sizes, rescale=self.rescale).to(device)],
-                    *(training, validation, _schedule(options, len(training))),
-                    seed=seed,
-                    control=control,
-                    part=f"-fold{number + 1}",
-                    deadline=control.share(len(folds) - number),
-                )
+            generator = torch.Generator().manual_seed(seed) if cpu else None
+            training, validation = (Stream(e, self.framing, device, budget * len(e)) for e in (fitted, held_out))
+            return fit(
+                [Objective(networks[number], sizes, rescale=self.rescale, generator=generator).to(device)],
+                *(training, validation, _schedule(options, len(training))),
+                seed=seed,
+                control=control,
+                part=f"-fold{number + 1}",
+                deadline=math.inf if at_once else control.share(len(folds) - number),
+                generator=generator,
+                quiet=at_once and number > 0,
+            )[0]
+
+        with training_on(device), control.catching_interrupts():
+            at_once = cpu and threads.available() > 1
+            histories = (threads.side_by_side if at_once else map)(fit_fold, range(len(folds)))
+            histories = list(takewhile(bool, histories))
+        del self.networks[len(histories) :]
         return self.eval(), histories
 
     def forward(self, clips: Tensor) -> tuple[Tensor, Tensor]:
@@ -104,7 +117,7 @@ class Ensemble(nn.Module):
         device = next(self.parameters()).device
         with torch.inference_mode(), on_device(device):
             runs = equal_runs(values, _FRAMES_AT_ONCE[device.type], device)
-            return np.array([row for clips in runs for row in self(clips)[0].tolist()], np.float32)
+            return np.array([row for clips in runs for row in call(self, clips)[0].tolist()], np.float32)
 
     def member(self, number: int) -> Self:
         """One fold's network alone."""

@@ -21,6 +21,7 @@ from train.networks import load_weights, weights_of
 from train.networks.embedder import Embedder
 from train.neural.devices import on_device, seeded_model
 from train.neural.metric_learning import Trained, Training, train_networks
+from train.neural.onednn import call
 from train.neural.stream import equal_runs
 from train.options import Options
 
@@ -53,7 +54,7 @@ class ArcFace(Detector):
         levels = (in_decibels(value, self.recipe) for value in values)
         with torch.no_grad(), on_device(self._device):
             runs = equal_runs(levels, _SCORED_FRAMES[self._device.type], self._device)
-            return np.concatenate([self._network(clips).cpu().numpy() for clips in runs])
+            return np.concatenate([call(self._network, clips).cpu().numpy() for clips in runs])
 
     @classmethod
     def _with_bank(cls, network: Embedder, job: Job, clips: Sequence[Clip]) -> Self:

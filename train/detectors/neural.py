@@ -30,6 +30,7 @@ from train.neural import onnx
 from train.neural.devices import on_device, seeded_model, training_on
 from train.neural.exported import Exported
 from train.neural.fitting import Epoch, Schedule, fit
+from train.neural.onednn import call
 from train.neural.reconstruction import Objective, Reconstruction, TrainingRecipe
 from train.neural.stream import Stream, equal_runs
 from train.options import Options
@@ -156,7 +157,7 @@ class NeuralDetector(Detector):
         done = 0
         for clips in equal_runs(values, _SCORED_FRAMES[self._device.type], self._device):
             part = slice(done, done := done + len(clips))
-            results[part] = function(clips, owners[part])
+            results[part] = call(function, clips, owners[part])
         return results
 
     @torch.no_grad()

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 _CHANNELS = (1, 16, 32, 64)
-_DROPOUT = 0.3
+WIDTH = _CHANNELS[-1]  # of what the last layer gets
 SMALLEST = 2 ** (len(_CHANNELS) - 1)  # frames and bins
 
 
@@ -22,11 +22,12 @@ class PcenCnn(nn.Module):
                 for a, b in pairwise(_CHANNELS)
             )
         )
-        self.output = nn.Sequential(nn.Dropout(_DROPOUT), nn.Linear(_CHANNELS[-1], classes))
+        self.output = nn.Sequential(nn.Identity(), nn.Linear(WIDTH, classes))  # saved runs have it as output.1
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, dropout: Tensor | float = 1.0) -> Tensor:
+        """In training, ``dropout`` holds a factor for each of the last layer's inputs."""
         channels_last = images[..., None].permute(0, 3, 1, 2)  # pooling is several times faster in this layout
-        return self.output(self.blocks(channels_last).mean((2, 3)))
+        return self.output(self.blocks(channels_last).mean((2, 3)) * dropout)
 
     def fuse(self) -> None:
         """Fold each normalisation into its convolution. The network can then no longer be trained or saved."""

@@ -1,20 +1,26 @@
 """Working on one device, without touching another GPU or the caller's random state."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import TypeVar
 
 import torch
 from torch import nn
 
 from train.errors import TrainError
+from train.neural.threads import one_thread
 
 _M = TypeVar("_M", bound=nn.Module)
 
 
-def on_device(device: torch.device) -> AbstractContextManager[None]:
-    """Makes a GPU the current one. Every thread starts on GPU 0, and would otherwise open a context there."""
-    return torch.cuda.device(device.index if device.type == "cuda" else -1)  # -1 changes nothing
+@contextmanager
+def on_device(device: torch.device) -> Iterator[None]:
+    """Around all work with a network. It limits torch's threads, and makes a GPU the current one.
+
+    Every thread starts on GPU 0, and would otherwise open a context there.
+    """
+    with one_thread(), torch.cuda.device(device.index if device.type == "cuda" else -1):  # -1 changes nothing
+        yield
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -157,20 +157,23 @@ def fit(
     control: Control,
     part: str = "",
     deadline: float = math.inf,
+    generator: torch.Generator | None = None,
+    quiet: bool = False,
 ) -> list[list[Epoch]]:
     """Train ``models`` in place, from the folder's checkpoint if it has one. Returns each one's losses.
 
     ``part`` names one of several fits in a run. Each fit keeps its last checkpoint, so that a resumed run skips it.
+    Models that train beside others draw from a ``generator`` of their own, and all but one are ``quiet``.
     """
     fitting = _Fitting(models, training, validation, schedule, seed)
     total, saved, stopped = schedule.epochs * fitting.steps, time.monotonic(), False
     with (
         closing(fitting.trials),
         control.catching_interrupts(),
-        seeded(seed, training.device) as generator,
-        console.progress(log, "Training", total) as show,
+        nullcontext(generator) if generator else seeded(seed, training.device) as rng,
+        nullcontext(lambda *_: None) if quiet else console.progress(log, "Training", total) as show,
     ):
-        control.resume(part, lambda state: fitting.restore(state, generator))
+        control.resume(part, lambda state: fitting.restore(state, rng))
         control.log_losses(part, [["epoch", *Epoch._fields, "trial"], *_log_rows(fitting.history, 0)], "w")
         while not (fitting.done or stopped):
             epoch = len(fitting.history)
@@ -181,14 +184,14 @@ def fit(
                 show(done, note)
                 stopped = (done < total or control.interrupted) and control.should_stop(deadline)
                 if stopped or time.monotonic() - saved > _CHECKPOINT_SECONDS:
-                    control.save_checkpoint(part, fitting.checkpoint(generator))
+                    control.save_checkpoint(part, fitting.checkpoint(rng))
                     saved = time.monotonic()
                 if stopped:
                     break
             fitting.end_epoch()
             control.log_losses(part, _log_rows(fitting.history, epoch), "a")
         if not stopped:
-            control.save_checkpoint(part, fitting.checkpoint(generator))
+            control.save_checkpoint(part, fitting.checkpoint(rng))
         fitting.finish(best=stopped or schedule.patience is not None)
     by_trial = torch.stack(fitting.history, 1).tolist()
     return [[Epoch(*row) for row in rows if not math.isnan(row[0])] for rows in by_trial]

@@ -10,7 +10,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from torch.optim.adam import adam
 
 from train.neural.graphs import Graphed, Step
-from train.neural.onednn import fast_linear
+from train.neural.onednn import call
 from train.neural.stream import Batch
 
 
@@ -47,6 +47,7 @@ class Trials:
             if name.endswith(("running_mean", "running_var", "num_batches_tracked"))
         }
         device = self.weights.device
+        self.batched = device.type != "cpu"  # a CPU is faster with one trial after another
         self.moment, self.square = torch.zeros_like(self.weights), torch.zeros_like(self.weights)
         # Fused Adam takes one rate. So for several trials it finds the change at a rate of 1, and each scales its own.
         # A single trial's model is simply pointed at its row, which saves a CPU a tenth of each step.
@@ -79,9 +80,14 @@ class Trials:
             return functional_call(self._model, self._named(flat) | statistics, (rows, tags), tie_weights=False)
 
         if self._single:
-            with fast_linear(rows):
-                return self._model(rows, tags)[None]
-        return vmap(loss, randomness="same")(weights, self.statistics)
+            return call(self._model, rows, tags)[None]
+        if self.batched:
+            return vmap(loss, randomness="same")(weights, self.statistics)
+        losses, random_state = [], torch.get_rng_state()
+        for trial, flat in enumerate(weights):
+            torch.set_rng_state(random_state)  # each trial gets the same noise, as in a batch
+            losses.append(call(loss, flat, {name: values[trial] for name, values in self.statistics.items()}))
+        return torch.stack(losses)
 
     def _step(self, rows: Tensor, tags: Tensor) -> None:
         if not self._model.training:
