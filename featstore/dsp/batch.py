@@ -1,9 +1,10 @@
 """A batch of clips, with the intermediates that features share. Each is computed once."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import partial, wraps
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
+import torch
 from torch import Tensor
 
 from featstore.dsp import blocks, harmonic, spectrum, tuning
@@ -50,8 +51,8 @@ class Batch:
     def with_audio(self, y: Tensor, lengths: Tensor | None) -> "Batch":
         return Batch(y, lengths, self.sr, self.frontend)
 
-    def joined(self, parts: Blocks, framing: Framing) -> Frames:
-        return Frames(parts.joined(), spectrum.frame_counts(self.lengths, framing))
+    def joined(self, parts: Blocks, framing: Framing, through: Callable[..., Tensor] | None = None) -> Frames:
+        return Frames(parts.joined(through=through), spectrum.frame_counts(self.lengths, framing))
 
     @_once_per_batch
     def _values(self, feature: Computable) -> Frames:
@@ -64,16 +65,12 @@ class Batch:
                 self._values(feature)
         return list(map(self._values, features))
 
-    def frames(self, framing: Framing, weight: int = 1) -> Blocks:
-        return spectrum.frames(self.y, self.lengths, framing, weight)
+    def frames(self, framing: Framing) -> Blocks:
+        return spectrum.frames(self.y, self.lengths, framing)
 
     def spectra(self, framing: Framing) -> Blocks:
         """The complex spectrum, computed anew."""
-        return self.frames(framing).map(lambda block: self.frontend.transform(block, framing))
-
-    def exact_spectra(self, framing: Framing) -> Blocks:
-        """``spectra`` from a double-precision FFT, for features that the weakest bins decide."""
-        return self.frames(framing, spectrum.EXACT_WEIGHT).map(lambda block: spectrum.exact_fourier(block, framing))
+        return self.frontend.transform(self.y, self.lengths, framing)
 
     @_once_per_batch
     def _complex(self) -> Tensor:
@@ -84,16 +81,17 @@ class Batch:
         """The power spectrum, zero beyond each clip's end."""
         kept = self._keep_phase and framing == _HARMONIC
         spectra = blocks.of_values(self._complex()) if kept else self.spectra(framing)
-        return zero_padding_(*self.joined(spectra.map(spectrum.power), framing))
+        return zero_padding_(*self.joined(spectra, framing, spectrum.power))
 
     @_once_per_batch
     def exact_power(self, framing: Framing) -> Tensor:
-        return zero_padding_(*self.joined(self.exact_spectra(framing).map(spectrum.power), framing))
+        spectra = spectrum.exact_spectra(self.y, self.lengths, framing)
+        return zero_padding_(*self.joined(spectra, framing, spectrum.power))
 
     def magnitudes(self, framing: Framing) -> Frames:
         if ("power", framing) in self._results:
-            return self.joined(blocks.of_values(self.power(framing)).map(Tensor.sqrt), framing)
-        return self.joined(self.spectra(framing).map(lambda block: spectrum.power(block, root=True)), framing)
+            return self.joined(blocks.of_values(self.power(framing)), framing, torch.sqrt)
+        return self.joined(self.spectra(framing), framing, partial(spectrum.power, root=True))
 
     @_once_per_batch
     def mel(self, framing: Framing, scale: MelScale, exponent: float) -> Frames:

@@ -11,7 +11,7 @@ from torch import Tensor
 from featstore.dsp import workers
 from featstore.dsp.layout import join, new_values
 
-CPU_BLOCK = 7 << 17  # values that one step works on: a few such arrays stay in a core's cache
+CPU_BLOCK = 3 << 17  # values that one step works on: a few such arrays stay in a core's cache
 CUDA_BLOCK = 1 << 26
 _MANY_BLOCKS = 16  # fewer are not worth handing to the workers
 Span = tuple[slice, slice]  # of the clips, and of the frames
@@ -33,9 +33,12 @@ class Blocks(NamedTuple):
         """``map`` with a function that is also told which clips the block belongs to."""
         return Blocks(*self[:3], lambda clips, frames: function(self.compute(clips, frames), clips))
 
-    def joined(self, *, time_last: bool = False) -> Tensor:
-        """The whole stack. With ``time_last``, a stack of several blocks has its frames side by side in memory."""
-        block = self.compute(*self.spans[0])
+    def joined(self, *, time_last: bool = False, through: Callable[..., Tensor] | None = None) -> Tensor:
+        """The whole stack. With ``time_last``, a stack of several blocks has its frames side by side in memory.
+
+        ``through`` is as in ``map``, but takes ``out`` too, which spares a copy.
+        """
+        block = (self.map(through) if through else self).compute(*self.spans[0])
         if len(self.spans) == 1:
             return block
         width, inference = block.shape[2], torch.is_inference_mode_enabled()
@@ -47,7 +50,10 @@ class Blocks(NamedTuple):
 
         def fill(span: Span) -> None:
             with torch.inference_mode(inference):  # each thread has its own mode
-                whole[span] = self.compute(*span)
+                if through:
+                    through(self.compute(*span), out=whole[span])
+                else:
+                    whole[span] = self.compute(*span)
 
         count = workers.available() if block.is_cpu and len(self.spans) >= _MANY_BLOCKS else 1
         list((workers.pool(count).map if count > 1 else map)(fill, self.spans[1:]))
@@ -77,25 +83,27 @@ def of_values(x: Tensor) -> Blocks:
     return Blocks(n_clips, n_frames, spans, lambda clips, frames: x[clips, frames] if len(spans) > 1 else x)
 
 
+def planned(like: Tensor, n_frames: int, width: int, compute: Callable[[slice, slice], Tensor]) -> Blocks:
+    """Blocks of frames of this ``width``, for the clips of ``like``."""
+    return Blocks(like.shape[0], n_frames, _spans(like.shape[0], n_frames, block_values(like) // width), compute)
+
+
 def of_signal(pieces: Sequence[Tensor], width: int, step: int, count: int, weight: int = 1) -> Blocks:
     """The first ``count`` frames of ``pieces`` (clips, samples) laid end to end, in blocks ``weight`` times smaller.
 
     A block is a view of overlapping frames. Its samples are copied only if it straddles two pieces.
     """
-    n_clips = pieces[0].shape[0]
-    spans = _spans(n_clips, count, block_values(pieces[0]) // (weight * width))
 
     def cut(clips: slice, frames: slice) -> Tensor:
         start, stop, parts = frames.start * step, (frames.stop - 1) * step + width, []
         for piece in pieces:
             size = piece.shape[1]
             if start < size and stop > 0:
-                parts.append(piece if len(spans) == 1 else piece[clips, max(start, 0) : stop])
+                parts.append(piece[clips, max(start, 0) : stop])
             start, stop = start - size, stop - size
-        block = join(parts).unfold(1, width, step)
-        return block[:, :count] if block.shape[1] > count else block
+        return join(parts).unfold(1, width, step)
 
-    return Blocks(n_clips, count, spans, cut)
+    return planned(pieces[0], count, weight * width, cut)
 
 
 def clip_groups(x: Tensor, values_per_clip: int) -> Sequence[Tensor]:

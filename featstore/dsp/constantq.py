@@ -8,12 +8,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp import blocks, filters
+from featstore.dsp import filters
 from featstore.dsp.decimate import decimate
 from featstore.dsp.framing import Framing
 from featstore.dsp.layout import Frames, join, lengths_of
 from featstore.dsp.pitchscale import PitchScale, Sizes, sizes
-from featstore.dsp.spectrum import frame_counts
+from featstore.dsp.spectrum import frame_counts, plain_frames
 from featstore.dsp.tables import cached
 from featstore.dsp.tuning import TUNINGS, Tuning, banks, tabulated
 
@@ -77,8 +77,7 @@ def _transform(
 ) -> Frames:
     def octave(y: Tensor, count: int, n_fft: int, hop_length: int) -> Tensor:
         bank = filters.Filters(_weights, (scale, tabulated(tuning), chosen, count, n_fft), 2 * count, complex=True)
-        zeros = y.new_zeros(y.shape[0], n_fft // 2)
-        spectra = blocks.of_signal([zeros, y, zeros], n_fft, hop_length, n_frames).map(torch.fft.rfft)
+        spectra = plain_frames(y, n_fft // 2, n_fft, hop_length, n_frames).map(torch.fft.rfft)
         return spectra.map_by_clip(lambda x, clips: filters.apply(x, bank, banks(tuning, clips), phase=phase)).joined()
 
     if chosen.factor > 1:

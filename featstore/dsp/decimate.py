@@ -6,8 +6,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from featstore.dsp import blocks
 from featstore.dsp.layout import zero_padding_
+from featstore.dsp.spectrum import plain_frames
 from featstore.dsp.tables import table
 
 # Both in output samples. soxr's impulse response has died away after 104.
@@ -42,12 +42,8 @@ def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Te
         spectrum = torch.fft.rfft(block).narrow(2, 0, _BLOCK // 2 + 1) * response
         return torch.fft.irfft(spectrum, norm="forward").narrow(2, _MARGIN, step)
 
-    pieces = [
-        y.new_zeros(y.shape[0], _MARGIN * factor),
-        y,
-        y.new_zeros(y.shape[0], (count * step + _MARGIN) * factor - n),
-    ]
-    out = blocks.of_signal(pieces, _BLOCK * factor, step * factor, count).map(filtered).joined().flatten(1)[:, :size]
+    frames = plain_frames(y, _MARGIN * factor, _BLOCK * factor, step * factor, count)
+    out = frames.map(filtered).joined().flatten(1)[:, :size]
     if factor > 2:
         out[:, :_MARGIN] = _start(y, factor)[:, :size]
     # soxr rounds the length to the nearest sample; librosa rounds it up and pads with a zero.

@@ -44,7 +44,7 @@ def _banded(_: torch.device, filters: Filters) -> _Banded:
     spans, weights = [], bytearray()  # which grows in place, where joining arrays would double the memory
     for run in filters.make(*filters.arguments):
         fours = np.pad(run.astype(np.float32), ((0, -len(run) % 4), (0, 0))).reshape(-1, 4, run.shape[1])
-        used, bins = fours.any(1), np.arange(run.shape[1])
+        used, bins = np.asarray(fours.any(1)), np.arange(run.shape[1])
         first, stop = used.argmax(1), (len(bins) - used[:, ::-1].argmax(1)) * used.any(1)
         spans.append(np.stack([first, stop], 1))
         weights += fours.mT[(bins >= first[:, None]) & (bins < stop[:, None])].data

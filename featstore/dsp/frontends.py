@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from featstore.dsp import mel, spectrum
+from featstore.dsp.blocks import Blocks
 from featstore.dsp.framing import Framing
 from featstore.dsp.layout import samples_under
 from featstore.dsp.melscale import MelScale
@@ -18,7 +19,7 @@ NNAUDIO_MAX_N_FFT = 4096
 
 
 class Frontend(NamedTuple):
-    transform: Callable[[Tensor, Framing], Tensor]  # a view of overlapping frames to their complex spectra
+    transform: Callable[[Tensor, Tensor | None, Framing], Blocks]  # clips and their lengths to complex spectra
     mel: Callable[[Tensor, MelScale], Tensor]  # complex spectra, or powers of their magnitudes, to mel bands
 
 
@@ -36,11 +37,12 @@ def _mel_basis(device: torch.device, scale: MelScale) -> Tensor:
         return torch.from_numpy(get_mel(*scale[:-1], norm=1 if scale.norm else None)).T.to(device)
 
 
-def _nnaudio_transform(frames: Tensor, framing: Framing) -> Tensor:
+def _nnaudio_transform(y: Tensor, lengths: Tensor | None, framing: Framing) -> Blocks:
     if framing.n_fft > NNAUDIO_MAX_N_FFT or not framing.plain_hann:
-        return spectrum.fourier(frames, framing)
-    layer = cached(frames.device, _stft_layer, framing.n_fft, framing.hop_length)
-    return torch.view_as_complex(layer(samples_under(frames)).transpose(1, 2).contiguous())
+        return spectrum.fourier(y, lengths, framing)
+    layer = cached(y.device, _stft_layer, framing.n_fft, framing.hop_length)
+    frames = spectrum.frames(y, lengths, framing)
+    return frames.map(lambda block: torch.view_as_complex(layer(samples_under(block)).transpose(1, 2).contiguous()))
 
 
 def _nnaudio_mel(x: Tensor, scale: MelScale) -> Tensor:

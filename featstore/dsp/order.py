@@ -1,5 +1,7 @@
 """Sorting non-negative floats. On a CPU, NumPy's SIMD sort is ten times as fast as torch's."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -10,10 +12,13 @@ def sort(x: Tensor) -> Tensor:
     return torch.from_numpy(np.sort(x.numpy())) if x.is_cpu else x.sort().values
 
 
-def ranked(x: Tensor, ranks: Tensor) -> Tensor:
-    """From each row of ``x``, the value that sorting would put at its own of ``ranks`` (rows, 1)."""
+def upper_median(x: Tensor) -> Tensor:
+    """The median (rows, 1) of each row's positive values: of two middle ones, the higher. NaN if it has none."""
     if not x.is_cpu:
-        return sort(x).gather(1, ranks)
-    # Non-negative floats order like their bit patterns, and integers are compared faster.
-    rows = zip(x.numpy().view(np.int32), ranks.tolist(), strict=True)
-    return torch.from_numpy(np.array([np.partition(row, rank)[rank : rank + 1] for row, (rank,) in rows]).view("f"))
+        return x.neg().masked_fill_(x <= 0, math.nan).nanmedian(1, keepdim=True).values.neg_()
+    medians = np.full((len(x), 1), np.nan, np.float32)
+    for median, row in zip(medians, x.numpy(), strict=True):
+        if len(values := row[row > 0]):
+            values.view(np.int32).partition(len(values) // 2)  # their bit patterns order alike, and compare faster
+            median[0] = values[len(values) // 2]
+    return torch.from_numpy(medians)

@@ -6,11 +6,11 @@ from torch import Tensor
 
 from featstore.dsp import blocks, compiled
 from featstore.dsp.blocks import Blocks
-from featstore.dsp.framing import Framing
+from featstore.dsp.framing import PAD_MODES, Framing
 from featstore.dsp.layout import lengths_of
-from featstore.dsp.tables import cached
+from featstore.dsp.tables import cached, table
 
-EXACT_WEIGHT = 3  # a double-precision FFT takes this many times the memory
+_EXACT_WEIGHT = 3  # a double-precision FFT takes this many times the memory
 
 
 def _window(device: torch.device, framing: Framing, dtype: torch.dtype) -> Tensor:
@@ -56,25 +56,61 @@ def frames(y: Tensor, lengths: Tensor | None, framing: Framing, weight: int = 1)
     return blocks.of_signal(extended(y, lengths, framing), framing.n_fft, framing.hop_length, count, weight)
 
 
-def fourier(frames: Tensor, framing: Framing) -> Tensor:
+def _cut(
+    y: Tensor, lengths: Tensor | None, before: int, step: int, count: int, pad_mode: str, weights: Tensor
+) -> Blocks:
+    """Padding, framing and weighting in one compiled pass. The first frame starts ``before`` the first sample."""
+    samples, window, mode = y.contiguous().numpy(), weights.numpy(), PAD_MODES.index(pad_mode)
+    sizes = np.full(len(samples), samples.shape[1]) if lengths is None else lengths.contiguous().numpy()
+
+    def cut(clips: slice, frames: slice) -> Tensor:
+        out = np.empty((clips.stop - clips.start, frames.stop - frames.start, len(window)), np.float32)
+        compiled.loops.frames(samples[clips], sizes[clips], frames.start * step - before, step, mode, window, out)
+        return torch.from_numpy(out)
+
+    return blocks.planned(y, count, len(window), cut)
+
+
+def plain_frames(y: Tensor, before: int, width: int, step: int, count: int) -> Blocks:
+    """``count`` frames without a window, of ``y`` with ``before`` zeros in front and as many as it takes behind."""
+    if compiled.applies(y):
+        return _cut(y, None, before, step, count, "constant", table(y.device, np.ones, width))
+    after = max((count - 1) * step + width - before - y.shape[1], 0)
+    return blocks.of_signal([y.new_zeros(y.shape[0], before), y, y.new_zeros(y.shape[0], after)], width, step, count)
+
+
+def fourier(y: Tensor, lengths: Tensor | None, framing: Framing) -> Blocks:
     """The complex spectrum of each frame."""
-    return torch.fft.rfft(frames * window(frames.device, framing))
+    weights = window(y.device, framing)
+    if compiled.applies(y):
+        pad_mode = framing.pad_mode if framing.center else "constant"
+        weighted = _cut(y, lengths, framing.margin, framing.hop_length, framing.count(y.shape[1]), pad_mode, weights)
+    else:
+        weighted = frames(y, lengths, framing).map(lambda block: block * weights)
+    return weighted.map(torch.fft.rfft)
 
 
 def exact_fourier(frames: Tensor, framing: Framing) -> Tensor:
-    """``fourier`` in double precision, rounded afterwards as in librosa. It resolves bins 130 dB below the peak."""
+    """The spectra of ``frames`` in double precision, then rounded as in librosa. It resolves bins 130 dB down."""
     weighted = frames.double().mul_(window(frames.device, framing, torch.float64))
     return torch.fft.rfft(weighted).to(torch.complex64)
 
 
-def power(spectrum: Tensor, *, root: bool = False) -> Tensor:
-    """Squared magnitudes, or with ``root`` the magnitudes."""
+def exact_spectra(y: Tensor, lengths: Tensor | None, framing: Framing) -> Blocks:
+    """``fourier`` in double precision, for features that the weakest bins decide."""
+    return frames(y, lengths, framing, _EXACT_WEIGHT).map(lambda block: exact_fourier(block, framing))
+
+
+def power(spectrum: Tensor, *, root: bool = False, out: Tensor | None = None) -> Tensor:
+    """Squared magnitudes, or with ``root`` the magnitudes. ``out`` must be contiguous."""
     if compiled.applies(spectrum):
-        out = np.empty(spectrum.shape, np.float32)
-        compiled.loops.power(spectrum.contiguous().numpy().ravel().view(np.float32), root, out.ravel())
-        return torch.from_numpy(out)
+        values = np.empty(spectrum.shape, np.float32) if out is None else out.numpy()
+        compiled.loops.power(
+            spectrum.contiguous().numpy().ravel().view(np.float32), root, values.reshape(-1, copy=False)
+        )
+        return torch.from_numpy(values)
     real, imaginary = torch.view_as_real(spectrum).unbind(-1)
-    squared = torch.addcmul(real * real, imaginary, imaginary)
+    squared = torch.addcmul(real * real, imaginary, imaginary, out=out)
     return squared.sqrt_() if root else squared
 
 

@@ -50,9 +50,9 @@ def find_peaks(power: Tensor, hz_per_bin: float, *, squared: bool) -> Tensor:
     share = _THRESHOLD if squared else _THRESHOLD**2
     if compiled.applies(power) and n_bins >= compiled.LANES + 2:
         room = np.empty((4, n_clips, n_frames * ((high - low + 1) // 2)), np.float32)
-        peaks = torch.from_numpy(room[..., : compiled.loops.peaks(power.contiguous().numpy(), low, high, share, room)])
-    else:
-        peaks = _peaks_in_torch(power, low, high, share)
+        longest = compiled.loops.peaks(power.contiguous().numpy(), low, high, share, not squared, room)
+        return torch.from_numpy(room[..., :longest])
+    peaks = _peaks_in_torch(power, low, high, share)
     if not squared:
         peaks[1:].sqrt_()
     return peaks
@@ -63,17 +63,14 @@ def estimate(peaks: Tensor, hz_per_bin: float, bins_per_octave: int) -> Tensor:
     column, below, centre, above = peaks.unbind()
 
     # The vertex of the parabola through the three bins.
-    slope = (above - below).mul_(0.5)
-    shift = slope.div(torch.add(above + below, centre, alpha=-2).neg_()).nan_to_num_(0, 0, 0)
-    height = torch.addcmul(centre, slope, shift, value=0.5)
+    rise = above - below
+    shift = rise.div((above + below).add_(centre, alpha=-2).mul_(-2)).nan_to_num_(0, 0, 0)
+    height = torch.addcmul(centre, rise, shift, value=0.25)
     hz = column.double().add_(shift).mul_(hz_per_bin).float()
     deviation = hz.clamp_(min=1).div_(27.5).log2_().mul_(bins_per_octave)
     deviation -= deviation.add(0.5).floor_()
     tuning = deviation.mul_(100).floor_().add_(_IN_TUNE).clamp_(0, 99).nan_to_num_().long()
 
-    used = column.clamp(max=1)
-    n_peaks = used.sum(1, keepdim=True, dtype=torch.float64).long()
-    median = order.ranked(height, ((n_peaks + 1) // 2).neg_().add_(height.shape[1]).clamp_(max=height.shape[1] - 1))
-    votes = torch.ge(height, median, out=torch.empty_like(height)).mul_(used)
-    counts = votes.new_zeros(len(votes), len(TUNINGS)).scatter_add_(1, tuning, votes)
-    return counts.argmax(1).masked_fill_(n_peaks[:, 0] == 0, _IN_TUNE)
+    votes = torch.ge(height, order.upper_median(height), out=torch.empty_like(height))  # an unused place has no height
+    most, commonest = votes.new_zeros(len(votes), len(TUNINGS)).scatter_add_(1, tuning, votes).max(1)
+    return commonest.masked_fill_(most == 0, _IN_TUNE)

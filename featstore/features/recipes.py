@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import Field, dataclass, field, fields, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from numbers import Real
 from pkgutil import resolve_name
 from typing import Any, get_args
@@ -150,6 +150,23 @@ def _defined(kind: Definition, sr: int, given: Mapping[str, Any], channel: Chann
     return recipe._calling(Called(sr, kind.name, params.get("hop_length"), function, kind.thread_safe, modules))
 
 
+@lru_cache(maxsize=256)
+def _built_in(name: str, sr: int, channel: Channel, *given: tuple[str, Any]) -> Recipe:
+    kind = feature_named(name)
+    sr, channel = kind.fixed_input or (sr, channel)
+    feature = kind(sr, **dict(given))
+    try:
+        feature.check()
+    except ValueError as error:
+        raise UsageError(f"{name}.{error}.") from None
+    params = {
+        key: getattr(feature, key)
+        for key, each in parameters_of(name).items()
+        if "optional" not in each.metadata or getattr(feature, key) != each.default
+    }
+    return Recipe(name, params, kind.version, kind.vector, sr, channel)
+
+
 def make_recipe(
     name: str,
     sr: int,
@@ -171,20 +188,11 @@ def make_recipe(
             f"'{name}' is a feature of your own. Define it first, or name its code as package.module:name: "
             "to featstore build with --features, and to train with --feature."
         )
-    kind, params = feature_named(name), typed_parameters(name, {**(stored.params if stored else {}), **given})
-    sr, channel = kind.fixed_input or (sr, channel)
-    feature = kind(sr, **params)
-    try:
-        feature.check()
-    except ValueError as error:
-        raise UsageError(f"{name}.{error}.") from None
-    if sr <= (needed := feature.rate_needed):
+    recipe = _built_in(
+        name, sr, channel, *typed_parameters(name, {**(stored.params if stored else {}), **given}).items()
+    )
+    if (sr := recipe.sr) <= (needed := recipe.feature.rate_needed):
         enough = next((rate for rate in (16_000, 48_000) if rate > needed), math.ceil(needed + 1))
         remedy = f"Resample with --sr {enough}." if source else f"Resample it to {enough} Hz."
         raise AudioError(f"{source or 'The audio'} is {sr} Hz, but '{name}' needs more than {needed:g} Hz. {remedy}")
-    params = {
-        key: getattr(feature, key)
-        for key, each in parameters_of(name).items()
-        if "optional" not in each.metadata or getattr(feature, key) != each.default
-    }
-    return Recipe(name, params, kind.version, kind.vector, sr, channel)
+    return recipe

@@ -115,8 +115,7 @@ def transformed(y: Tensor, framing: Framing, *, exact: bool) -> Blocks:
     """The complex STFT."""
     if y.requires_grad and torch.is_grad_enabled():
         return blocks.of_values(gradients.stft(y, framing, spectrum.window(y.device, framing))[0])
-    fourier, weight = (spectrum.exact_fourier, spectrum.EXACT_WEIGHT) if exact else (spectrum.fourier, 1)
-    return spectrum.frames(y, None, framing, weight).map(lambda block: fourier(block, framing))
+    return spectrum.exact_spectra(y, None, framing) if exact else spectrum.fourier(y, None, framing)
 
 
 def spectrogram(y: Any, S: Any, arguments: tuple[Any, ...], exponent: float, *, exact: bool) -> tuple[Blocks, int]:

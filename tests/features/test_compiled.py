@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from featstore.dsp import compiled, contrast, filters, spectrum, tuning
+from featstore.dsp.framing import PAD_MODES, Framing
 
 SHAPES = [(1, 1, 19), (2, 15, 32), (3, 17, 33), (2, 40, 513)]
 
@@ -36,6 +37,18 @@ def bands_of_any_width(n_banks, n_filters, n_bins):
     for _ in range(n_banks):
         first, stop = np.sort(rng.integers(0, n_bins + 1, (2, n_filters, 1)), 0)
         yield rng.normal(size=(n_filters, n_bins)) * (np.arange(n_bins) >= first) * (np.arange(n_bins) < stop)
+
+
+@pytest.mark.parametrize("center", [False, True])
+@pytest.mark.parametrize("pad_mode", PAD_MODES)
+@pytest.mark.parametrize("sizes", [(1,), (2,), (20,), (333, 333), (400, 77, 25, 2, 1)])
+def test_frames(sizes, pad_mode, center, both):
+    framing, lengths = Framing(50, 7, 44, "hamming", center, pad_mode), torch.tensor(sizes)
+    y = random((len(sizes), sizes[0])) * (torch.arange(sizes[0]) < lengths[:, None])
+    found, twin = both(lambda y: spectrum.fourier(y, lengths if len(set(sizes)) > 1 else None, framing).joined(), y)
+    for clip, size in enumerate(sizes):
+        torch.testing.assert_close(found[clip, : framing.count(size)], twin[clip, : framing.count(size)])
+    torch.testing.assert_close(*both(lambda y: spectrum.plain_frames(y, 30, 50, 7, 70).joined(), y))
 
 
 @pytest.mark.parametrize("root", [False, True])

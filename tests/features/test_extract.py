@@ -94,7 +94,7 @@ def test_results_feed_a_model_under_autocast_and_other_defaults():
 
 def test_features_asked_for_together_share_one_stft(monkeypatch):
     sizes, fft = [], frontends.FRONTENDS["fft"]
-    counted = fft._replace(transform=lambda x, framing: sizes.append(x.shape[-1]) or fft.transform(x, framing))
+    counted = fft._replace(transform=lambda *given: sizes.append(given[-1].n_fft) or fft.transform(*given))
     monkeypatch.setitem(frontends.FRONTENDS, "fft", counted)
     extract(sound(0), SR, ["mixed", "mel", "mfcc", "chroma", "contrast", "tonnetz", "pcen", "stft"])
     assert sizes == [2048]

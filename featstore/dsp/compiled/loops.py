@@ -33,6 +33,7 @@ from featstore.dsp.compiled.lanes import (
     upper,
 )
 
+_EDGE = 2  # in PAD_MODES, where 0 pads with zeros
 _F = TypeVar("_F")
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
@@ -86,6 +87,33 @@ def _write(tile: Floats, rows: Floats, first: int, count: int) -> None:
                     rows[first + lane, start + step] = tile[(start + lane) * LANES + step]
             else:
                 store(rows, (first + lane) * width + start, load(tile, (start + lane) * LANES))
+
+
+@_helper
+def _outside(y: Floats, clip: int, size: int, at: int, pad_mode: int) -> Any:
+    """The sample that a position beyond a clip's ends repeats: its nearest one, or its reflection."""
+    if pad_mode == _EDGE or size < 2:
+        return y[clip, 0 if at < 0 else max(size - 1, 0)]
+    return y[clip, size - 1 - abs(at % (2 * size - 2) - size + 1)]
+
+
+@_loop("void(f4[:, ::1], i8[::1], i8, i8, i8, f4[::1], f4[:, :, ::1])")
+def frames(y: Floats, sizes: Integers, first: int, step: int, pad_mode: int, window: Floats, out: Floats) -> None:
+    """Cut frames from padded clips of these ``sizes``, from the sample ``first`` on, weighted by ``window``."""
+    n_clips, n_frames, width = out.shape
+    for clip in range(n_clips):
+        for frame in range(n_frames):
+            start, row = first + frame * step, out[clip, frame]
+            low = min(max(-start, 0), width)
+            high = min(max(sizes[clip] - start, low), width)
+            whole = high - (high - low) % LANES
+            for at in range(low, whole, LANES):
+                store(row, at, times(load(y, clip * y.shape[1] + start + at), load(window, at)))
+            for at in range(whole, high):
+                row[at] = y[clip, start + at] * window[at]
+            for each in range(width - high + low):
+                at = each if each < low else each + high - low
+                row[at] = _outside(y, clip, sizes[clip], start + at, pad_mode) * window[at] if pad_mode else 0
 
 
 @_loop("void(f4[::1], b1, f4[::1])")
@@ -191,9 +219,9 @@ def extremes(rows: Floats, bands: Integers, rooted: bool, out: Floats) -> None:
         _write(results, out, first, n_rows)
 
 
-@_loop("i8(f4[:, :, ::1], i8, i8, f4, f4[:, :, ::1])")
-def peaks(power: Floats, low: int, high: int, share: float, out: Floats) -> int:
-    """List each clip's peaks in ``out`` (4, clips, room): the bin, and the power below, at and above it.
+@_loop("i8(f4[:, :, ::1], i8, i8, f4, b1, f4[:, :, ::1])")
+def peaks(power: Floats, low: int, high: int, share: float, rooted: bool, out: Floats) -> int:
+    """List each clip's peaks in ``out`` (4, clips, room): the bin, and the power below, at and above it, or roots.
 
     Returns the length of the longest list. The others are filled up with zeros.
     """
@@ -227,6 +255,10 @@ def peaks(power: Floats, low: int, high: int, share: float, out: Floats) -> int:
                     mask &= mask - 1
                     count += 1
         found[clip] = count
+        for part in range(1, 4 if rooted else 1):
+            values = out[part, clip]
+            for at in range(count):
+                values[np.uint64(at)] = np.sqrt(values[np.uint64(at)])
     longest = 1
     for clip in range(n_clips):
         longest = max(longest, found[clip])
