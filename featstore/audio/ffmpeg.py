@@ -29,7 +29,7 @@ def _blocks(stream: IO[bytes]) -> Generator[tuple[Samples, int, bool], None, Non
             if not container.streams.audio:
                 raise AudioError("has no sound track")
             track, form = container.streams.audio[0], container.format.name
-            for packet in container.demux(track, *container.streams.video):
+            for packet in container.demux():  # every track, since the stated duration is that of the longest
                 if (time := packet.dts if packet.pts is None else packet.pts) is not None:
                     reached = max(reached, float((time + (packet.duration or 0)) * (packet.time_base or 0)))
                 if packet.stream_index != track.index:

@@ -96,6 +96,11 @@ def test_damage_part_way_is_named(container, codec, damage):
         list(pieces(data))
 
 
+def test_a_longer_second_track_is_no_sign_of_damage():
+    (piece,) = pieces(media(sound(0), "matroska", "flac", second=sound(1, 2)))
+    np.testing.assert_array_equal(as_float(piece.samples)[:, 0], sound(0))
+
+
 def test_a_change_of_rate_is_named():
     with pytest.raises(AudioError, match="changes its rate"):
         list(pieces(media(sound(0), "adts", "aac") + media(sound(1), "adts", "aac", 8000)))
