@@ -2,13 +2,13 @@
 
 import logging
 import os
+import re
 import time
 import zipfile
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import IO, NamedTuple
 
@@ -116,19 +116,19 @@ def _zipped_stamp(file: AudioFile) -> str | None:
 
 def _not_unpacked(archives: dict[str, list[AudioFile]], loose: list[AudioFile]) -> list[AudioFile]:
     """The members that have no unpacked copy among ``loose``. ``archives`` is keyed by the prefix of their paths."""
-    by_name, unexplained, left = defaultdict(list), set(loose), []
-    for file in loose:
-        by_name[file.path.rpartition("/")[2]].append(file)
+    unexplained, left, zipped_stamp = set(loose), [], cache(_zipped_stamp)
+    copies_of: dict[str, dict[str, AudioFile]] = {m.path: {} for members in archives.values() for m in members}
+    for file in loose:  # each is entered under the member paths that it ends with, by the folder above that ending
+        for start in (0, *(slash.end() for slash in re.finditer("/", file.path))):
+            if file.path[start:] in copies_of:
+                copies_of[file.path[start:]][file.path[:start]] = file
     # Most copies keep their member's path. To spare reading them all, one checksum decides for each place of unpacking.
     for prefix, members in archives.items():
         is_copy: dict[str, bool] = {}
         zipped_only = []
         for member in members:
-            namesakes = by_name.get(member.path.rpartition("/")[2], ())
-            places = {
-                f.path.removesuffix(member.path): f for f in namesakes if f"/{f.path}".endswith(f"/{member.path}")
-            }
-            is_copy |= {place: _zipped_stamp(f) == member.stamp for place, f in places.items() if place not in is_copy}
+            places = copies_of[member.path]
+            is_copy |= {place: zipped_stamp(places[place]) == member.stamp for place in places.keys() - is_copy.keys()}
             if copies := {file for place, file in places.items() if is_copy[place]}:
                 unexplained -= copies
             else:
@@ -138,7 +138,7 @@ def _not_unpacked(archives: dict[str, list[AudioFile]], loose: list[AudioFile]) 
     # A copy that was moved or renamed, as relabelling does, is known by its size, its first bytes and its checksum.
     sizes = {file.size for file in unexplained} & {member.size for member in left}
     heads = {hash(member.head(_COMPARED)) for member in left if member.size in sizes}
-    moved = {_zipped_stamp(file) for file in unexplained if file.size in sizes and hash(file.head(_COMPARED)) in heads}
+    moved = {zipped_stamp(file) for file in unexplained if file.size in sizes and hash(file.head(_COMPARED)) in heads}
     return [member for member in left if member.stamp not in moved]
 
 
