@@ -21,5 +21,6 @@ from .service import serve as serve
 from .store.arrays import from_arrays as from_arrays
 from .store.reader import Store as Store
 from .store.reader import open as open
+from .store.removing import remove as remove
 from .store.summary import info as info
 from .store.table import Settings as Settings

@@ -187,6 +187,15 @@ def verify(
 
 
 @app.command()
+def remove(
+    store: StoreArgument, features: Annotated[list[str], Argument(help="The features to delete, such as mfcc.")]
+) -> None:
+    """Delete features from a store. Only a build that has the clips' audio can bring them back."""
+    left = featstore.remove(store, *(name.strip() for listed in features for name in listed.split(",")))
+    print(f"{store} now has {', '.join(left.features)}.")
+
+
+@app.command()
 def plot(
     store: StoreArgument,
     id_: Annotated[str | None, Option("--id", help="The machine ID. Default: the first that has anomalies.")] = None,

@@ -102,7 +102,7 @@ def _write(writer: Writer, feature: str, values: Mapping[ValueKey, Rows]) -> Non
     # Runs, and readers that are still open, tell the new values from the old by this digest.
     column = table.columns[array]
     digest = hash(tuple(checksum for *_, checksum in column.extents.values())) & (1 << 48) - 1
-    column.recipe, column.described = replace(column.recipe, params={"digest": digest}), None
+    column.recipe = replace(column.recipe, params={"digest": digest})
 
 
 def from_arrays(

@@ -100,7 +100,7 @@ def _compact(writer: Writer, array: str, holes: list[tuple[int, list[ValueKey]]]
     writer.commit()
 
 
-def _sweep(writer: Writer) -> None:
+def sweep(writer: Writer) -> None:
     """Delete those of our files that the commit does not refer to. Someone else's groups and arrays stay."""
     used = {}  # the number of chunks, by array
     for array, column in writer.table.columns.items():
@@ -155,4 +155,4 @@ def finish(writer: Writer) -> None:
     if hurt:
         table.damaged = sorted({chunk for *_, error in beyond_repair for chunk in error.chunks})
         writer.commit()
-    _sweep(writer)
+    sweep(writer)
