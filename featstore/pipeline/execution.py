@@ -78,8 +78,8 @@ class Execution:
         self._open_arrays()
         table.layout, table.settings = plan.dataset.layout, plan.settings
         table.roots = [*(root for root in table.roots if root != plan.dataset.root), plan.dataset.root]
-        if plan.read:
-            self._extract(executor)
+        if recordings := self._without_broken(plan.read):
+            self._extract(executor, recordings)
         settled = inventory.settle(plan.listed, plan.set_aside, self._found)
         if plan.previous and settled.archived and not plan.request.prune:
             raise cannot_recompute(self._writer.path, plan.previous, settled.archived)
@@ -97,15 +97,30 @@ class Execution:
             staged = bool(table.clips) or recipe.name in table.arrays()
             self._arrays[table.array_of(recipe) or writer.add_column(recipe, staged=staged)] = recipe
 
-    def _extract(self, executor: Executor) -> None:
+    def _without_broken(self, recordings: list[Recording]) -> list[Recording]:
+        """Recordings that failed part way last time are first only decoded, so that nothing is computed in vain."""
+        suspected, self._table.broken, settings = set(self._table.broken), [], self._plan.settings
+        suspects = [r for r in recordings if stamp_of(r, settings) in suspected] if suspected else []
+        failed = {recording: clip.problem for recording, clip in read_clips(suspects, settings.window) if clip.problem}
+        for recording, problem in failed.items():
+            self._skip(recording, problem, part_way=True)
+        return [recording for recording in recordings if recording not in failed] if failed else recordings
+
+    def _skip(self, recording: Recording, problem: str, *, part_way: bool) -> None:
+        self._result.skip(str(recording.files[0]), problem)
+        self._found.pop(name_of(recording), None)
+        if part_way:
+            self._table.broken = sorted([*self._table.broken, stamp_of(recording, self._plan.settings)])
+
+    def _extract(self, executor: Executor, recordings: Sequence[Recording]) -> None:
         """Store each clip as it arrives, and commit now and then."""
         plan, result = self._plan, self._result
         stored = {name: frozenset(copies) for name, copies in self._copies.items()}
         job = Job(self._arrays, stored, plan.settings, plan.request.device, plan.request.frontend)
         done = 0
         with (
-            console.progress(log, PurePath(result.path).name, len(plan.read)) as show,
-            closing(executor(job, plan.read)) as clips,
+            console.progress(log, PurePath(result.path).name, len(recordings)) as show,
+            closing(executor(job, recordings)) as clips,
         ):
             for recording, clip, extents in clips:
                 is_new = not clip.problem and any(clip.content not in contents for contents in stored.values())
@@ -143,8 +158,7 @@ class Execution:
     def _end_recording(self, recording: Recording, problem: str | None) -> None:
         """A recording that fails part way gives no clips at all."""
         if problem:
-            self._result.skip(str(recording.files[0]), problem)
-            self._found.pop(name_of(recording), None)
+            self._skip(recording, problem, part_way=bool(self._windows))
         else:
             stamp = stamp_of(recording, self._plan.settings)
             self._found[name_of(recording)] = describe(recording, self._windows, stamp, self._plan.settings)

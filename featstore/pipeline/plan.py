@@ -30,6 +30,11 @@ class Plan:
     files: dict[str, int]  # how many recordings are new, changed, incomplete and unchanged
     expected: Inventory | None = None  # only if the audio was read in advance
 
+    @property
+    def replaces_values(self) -> bool:
+        """Whether a feature is recomputed. Another window only cuts the recordings anew."""
+        return any(not option.startswith("--window") for option in self.previous)
+
 
 def cannot_recompute(path: str, previous: Sequence[str], clips: Sequence[Clip]) -> FeatstoreError:
     return FeatstoreError(

@@ -44,7 +44,7 @@ class StoreResult:
     def apply(self, plan: Plan, listed: Sequence[Clip], settled: Inventory) -> Inventory:
         """Count the lost clips. Returns those that stay after --prune, or a change of settings, has deleted some."""
         kept = settled._replace(archived=[]) if plan.request.prune else settled
-        if plan.request.prune or plan.previous:  # --snr spares the other SNRs
+        if plan.request.prune or plan.replaces_values:  # --snr spares the other SNRs
             kept = kept._replace(set_aside=[c for c in settled.set_aside if plan.request.snr not in (None, c.snr)])
         leaving = {clip.content for clip in settled.set_aside + settled.archived[len(kept.archived) :]}
         self.removed = sum(clip.content in leaving for clip in listed)

@@ -16,7 +16,7 @@ RECORD = "zarr.json"
 ARRAYS = "arrays"  # the layout of a store that from_arrays has made
 DRAFTS = ".drafts"  # the folder in which workers write, during a build
 ValueKey = tuple[str, str]  # a clip's ID and content
-_PLAIN = ("machine", "layout", "roots", "damaged", "unfinished")  # attributes that are stored as they are
+_PLAIN = ("machine", "layout", "roots", "damaged", "broken", "unfinished")  # attributes that are stored as they are
 _EXTENT_COLUMNS = ("start", "rows", "checksum")
 
 
@@ -80,6 +80,7 @@ class Table:
     clips: list[Clip] = field(default_factory=list)
     set_aside: list[Clip] = field(default_factory=list)  # their audio is gone; their values are kept but not used
     damaged: list[str] = field(default_factory=list)  # chunks that await repair
+    broken: list[str] = field(default_factory=list)  # the stamps of recordings that failed after some windows
     unfinished: bool = False  # a build is running, or was interrupted
     foreign: dict[str, Any] = field(default_factory=dict)  # attributes that a user has added
 
@@ -160,6 +161,7 @@ def _upgrade(attributes: dict[str, Any], location: str) -> None:
         raise StoreError(f"{location} is Zarr, but featstore did not write it. Choose another location.")
     if version not in (1, FORMAT_VERSION):
         raise StoreError(f"{location} has format {version}, which needs a newer featstore. Upgrade it.")
+    attributes.setdefault("broken", [])
     if version == 1:
         cells, settings = attributes["clips"], attributes["settings"]
         cells["source"] = [None] * len(cells["id"])

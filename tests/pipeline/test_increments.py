@@ -77,6 +77,26 @@ def test_a_moved_root_costs_nothing(pump, computed, move, rearranged):
     assert_like_a_clean_build("elsewhere")
 
 
+def test_a_recording_that_breaks_near_its_end_is_computed_only_once_until_it_is_mended(pump, computed):
+    y = sound("long", 100)
+    path = write("pump/a/ok/long.wav", np.append(y, np.nan), subtype="FLOAT")
+    assert (build().failed, bool(computed)) == (1, True)
+    computed.clear()
+    assert (counts(build()), computed) == ((0, 20, 0, 1), [])
+    write(path, y, subtype="FLOAT")
+    assert counts(build()) == (10, 20, 0, 0)
+
+
+def test_a_removed_feature_is_gone_for_good_and_the_others_stay(pump, shell):
+    before = files("pump.zarr")
+    build(features="mel,mfcc")
+    for line, code in (("pump.zarr melody", 1), ("pump.zarr logmel mel mfcc", 2), ("absent.zarr mel", 1)):
+        assert shell(f"featstore remove {line}").code == code
+    assert shell("featstore remove pump.zarr mel,mfcc").out == "pump.zarr now has logmel.\n"
+    assert counts(build(features=None)) == (0, 20, 0, 0)
+    assert files("pump.zarr") == before
+
+
 def test_copies_are_computed_once(computed):
     for path in ("pump/a/0.wav", "pump/a/1.wav", "pump/b/0.wav"):
         write(path, sound(0))

@@ -97,8 +97,9 @@ def test_a_few_never_block_new_settings_but_many_do(pump, harm, change, caplog):
     shutil.copytree("pump.zarr", "copy/pump.zarr")
     harm(pump[1])
     result = build(**change)
-    assert (result.set_aside, result.archived, result.stores[0].deleted) == (0, 0, 2)
-    assert "change of settings dropped 2 set-aside" in caplog.text
+    kept = "window" in change  # their values still fit the recipe
+    assert (result.set_aside, result.archived, result.stores[0].deleted) == ((2, 0, 0) if kept else (0, 0, 2))
+    assert ("change of settings dropped 2 set-aside" in caplog.text) != kept
 
     for path in pump[2:6]:
         harm(path)
@@ -114,13 +115,13 @@ def test_a_new_feature_leaves_set_aside_clips_alone(pump):
     assert build(features="mfcc").set_aside == 1
 
 
-@pytest.mark.parametrize(("window", "clips", "set_aside"), [(1, 9, 1), (3, 3, 0)])
-def test_the_last_window_of_a_recording_that_grew_does_not_stay_in_use(window, clips, set_aside):
+@pytest.mark.parametrize(("window", "clips"), [(1, 9), (3, 3)])
+def test_the_last_window_of_a_recording_that_grew_does_not_stay_in_use(window, clips):
     write("pump/a.wav", sound(0, 9)[: round(3.2 * SR)])
     build(window=1)
     write("pump/a.wav", sound(0, 9))
     result = build(window=window)
-    assert (len(listed()), result.archived, result.set_aside) == (clips, 0, set_aside)
+    assert (len(listed()), result.archived, result.set_aside) == (clips, 0, 1)
 
 
 def test_a_recording_that_grew_and_was_rotated_leaves_no_old_window_in_use():

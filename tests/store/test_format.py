@@ -40,6 +40,12 @@ def test_plain_zarr_and_xarray_read_the_same_values(fan, consolidated):
     assert set(xarray.open_datatree("fan.zarr", engine="zarr", consolidated=consolidated).children) == set(fan.ids)
 
 
+def test_an_array_is_described_as_zarr_itself_would(fan):
+    array = zarr.open_array("fan.zarr/id_00/logmel", mode="r")
+    own = json.loads(Path("fan.zarr/id_00/logmel/zarr.json").read_text())
+    assert json.loads(json.dumps(array.metadata.to_dict())) == own
+
+
 def test_the_examples_in_the_docs(fan):
     names = {}
     for example in re.findall(r"```python\n(.*?)```", (DOCS / "store.md").read_text(), re.DOTALL):
