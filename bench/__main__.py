@@ -100,6 +100,17 @@ def workers(
 
 
 @app.command()
+def soak(data: Data = None, kills: Annotated[int, Option(min=1)] = 1000, seed: int = 0) -> None:
+    """Kill builds at random moments, and check their stores after each kill. Exits with 1 if anything was lost."""
+    from bench import soak
+
+    with _scratch() as work:
+        table, passed = soak.run(sounds.load_tape(data), work, kills, seed)
+    _publish("soak", data, [table])
+    raise typer.Exit(not passed)
+
+
+@app.command()
 def read(data: Data = None, rounds: Rounds = 5) -> None:
     """Reading logmel from a store, beside recomputing it."""
     from bench import read
