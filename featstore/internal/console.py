@@ -3,7 +3,6 @@
 The Python calls are quiet but for warnings. They show progress once their logger is set to INFO.
 """
 
-import gc
 import logging
 import sys
 import time
@@ -13,6 +12,7 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
 from featstore.errors import FeatstoreError, UsageError
+from featstore.internal.memory import collect_seldom
 
 if TYPE_CHECKING:
     from typer import Typer
@@ -40,7 +40,7 @@ def run(app: Callable[[], object]) -> None:
         logging.getLogger(name).setLevel(logging.INFO)
         logging.getLogger(name).handlers = [_Stderr()]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.set_threshold(1_000_000)  # importing torch and reading a large table make many objects and no garbage
+    collect_seldom()
     try:
         app()
     except (FeatstoreError, OSError) as error:

@@ -1,6 +1,7 @@
-"""Getting glibc to keep freed memory, where batch follows batch."""
+"""Tuning glibc's allocator and Python's garbage collector for work in which batch follows batch."""
 
 import ctypes
+import gc
 from contextlib import suppress
 from functools import cache
 
@@ -19,3 +20,8 @@ def keep_freed_memory() -> None:
     with suppress(OSError, AttributeError, TypeError):  # another C library
         for option, size in _OPTIONS.items():
             ctypes.CDLL(None).mallopt(option, size)
+
+
+def collect_seldom() -> None:
+    """For processes that are ours. Importing torch and reading a large table make many objects and no garbage."""
+    gc.set_threshold(1_000_000)

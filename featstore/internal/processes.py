@@ -18,6 +18,7 @@ from importlib import import_module
 from queue import SimpleQueue
 from typing import IO, Any, TypeVar
 
+from featstore.internal.memory import collect_seldom
 from featstore.internal.parallel import ordered_map
 
 _T = TypeVar("_T")
@@ -54,6 +55,7 @@ def serve(preload: str) -> None:
         os._exit(0)
 
     threading.Thread(target=listen, daemon=True).start()
+    collect_seldom()
     import_module(preload)
     with suppress(BrokenPipeError):
         while True:

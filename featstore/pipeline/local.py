@@ -1,6 +1,5 @@
 """A build on this machine: on threads while it is small, and on worker processes once one GIL would hold it back."""
 
-import gc
 import os
 import sys
 from collections.abc import Generator, Sequence
@@ -31,7 +30,6 @@ def _take(order: worker.Order, device: str) -> None:
     _taken = order.store, worker.job_of(order)._replace(device=device)
     if device != "cpu":
         _taken[1].pipeline().start()
-    gc.freeze()  # otherwise each full collection would scan all of torch's objects
 
 
 def _extract(recordings: Sequence[Recording]) -> worker.Report:
