@@ -124,12 +124,24 @@ def rate_and_channels(stream: IO[bytes]) -> tuple[int, int] | None:
     return (sr, channels) if channels and encoding in _UNCOMPRESSED else None
 
 
+def _pcm16_shape(header: Header) -> tuple[int, int] | None:
+    """The rate and the number of channels, if the samples are 16-bit integers."""
+    if len(header.format) < 16:
+        return None
+    encoding, channels, sr, frame, bits = struct.unpack_from("<HHI4xHH", header.format)
+    return (sr, channels) if (encoding, frame, bits) == (1, 2 * channels, 16) and 0 < channels <= 8 else None
+
+
+def is_pcm16(data: bytes) -> bool:
+    stream = io.BytesIO(data)
+    return bool(MAGIC.match(stream.read(12)) and _pcm16_shape(read_header(stream)))
+
+
 def view_pcm16(data: bytes) -> tuple[Samples, int] | None:
     """The samples and rate of a 16-bit WAV, with no copy and none of libsndfile's many calls back to Python."""
-    if not (found := locate_samples(io.BytesIO(data))) or len(found[0].format) < 16:
+    if not (found := locate_samples(io.BytesIO(data))) or not (shape := _pcm16_shape(found[0])):
         return None
-    header, start, end = found
-    encoding, channels, sr, frame, bits = struct.unpack_from("<HHI4xHH", header.format)
-    if (encoding, frame, bits) != (1, 2 * channels, 16) or not 0 < channels <= 8 or (end - start) % frame:
+    (header, start, end), (sr, channels) = found, shape
+    if (end - start) % header.frame_bytes:
         return None
     return np.frombuffer(data, "<i2", (end - start) // 2, start).reshape(-1, channels), sr

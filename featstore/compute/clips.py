@@ -90,6 +90,10 @@ class ClipPipeline:
             )
         return self._engines[names]
 
+    @property
+    def started(self) -> bool:
+        return self._smallest is not None
+
     def start(self) -> "Engine":
         """Load torch and check a GPU against librosa, once. Returns the engine with the tightest limits."""
         if self._smallest is None:

@@ -19,6 +19,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from featstore.audio import wav
 from featstore.audio.decode import Piece as Piece
 from featstore.audio.decode import decode_whole
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
@@ -32,6 +33,7 @@ from featstore.service.gate import Gate
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _MOST_THREADS = 8
+_QUICK_BYTES = 1 << 20
 _STATUSES = {TooLongError: 413, AudioError: 422, UsageError: 400, FeatstoreError: 503}
 _REFUSALS = {
     400: "A parameter is wrong.",
@@ -164,10 +166,11 @@ class Service:
 
         return self.app.post(path, summary=summary, dependencies=[Depends(from_own_page)])  # type: ignore[return-value]
 
-    async def with_audio(self, request: Request, function: Callable[[Piece], _T]) -> _T:
+    async def with_audio(self, request: Request, function: Callable[[Piece], _T], *, quick: bool = False) -> _T:
         """``function`` of the request's audio, on one of the service's few threads.
 
-        The body is decoded within the limits, to ``.samples`` (samples, channels) at ``.sr``.
+        The body is decoded within the limits, to ``.samples`` (samples, channels) at ``.sr``. A ``quick`` function of
+        a short 16-bit WAV runs on the event loop, since handing it to a thread would take longer than the work.
         """
         claim: limits.Claim = request.scope["featstore.claim"]
         data = await _upload(request, claim)
@@ -181,6 +184,8 @@ class Service:
             claim.add(size=piece.samples.nbytes)
             return function(piece)
 
+        if quick and len(data) <= _QUICK_BYTES and wav.is_pcm16(data):
+            return work()
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def run(self) -> None:

@@ -68,8 +68,12 @@ class Cache:
             with suppress(OSError):
                 os.unlink(self._folder + name)  # noqa: PTH108
 
+    def __contains__(self, key: str) -> bool:
+        """Whether ``get`` is worth trying. This does not touch the disk."""
+        return key in self._sizes
+
     def get(self, key: str) -> bytes | None:
-        if key not in self._sizes:
+        if key not in self:
             return None
         try:
             with open(os.open(self._folder + key, os.O_RDONLY | _BINARY), "rb", buffering=0) as file:  # noqa: PTH123

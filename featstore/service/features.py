@@ -5,7 +5,6 @@ import io
 import os
 import re
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -19,7 +18,7 @@ from prometheus_client import Counter, Gauge, Histogram
 from starlette.datastructures import QueryParams
 
 from featstore.audio.decode import Piece
-from featstore.compute.clips import ClipFeatures, ClipPipeline
+from featstore.compute.clips import ClipFeatures, ClipPipeline, Pending
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
 from featstore.features import DEFAULT_FEATURES, FEATURES
 from featstore.features.feature import Channel
@@ -64,15 +63,14 @@ def _recipes(name: str, query_string: bytes) -> Callable[[int], Recipe]:
     return recipe
 
 
-def _size(piece: Piece, recipe: Recipe) -> int:
-    """The bytes of the signal that the recipe takes, unless that or its frames would be beyond the limits."""
+def _check_size(piece: Piece, recipe: Recipe) -> None:
+    """Refuse audio whose resampled signal or whose frames would be beyond the limits."""
     samples = len(piece.samples) * recipe.sr // piece.sr
     if samples > limits.SAMPLES or recipe.feature.cost(samples) > limits.VALUES:
         raise TooLongError(
             f"With these parameters the audio has {samples:,} samples and {recipe.feature.cost(samples):,} values in "
             f"its frames. The limits are {limits.SAMPLES:,} and {limits.VALUES:,}."
         )
-    return 4 * samples
 
 
 def _wants_json(accept: str) -> bool:
@@ -116,23 +114,20 @@ def _add_features(service: Service, cache: Cache, device: str) -> None:
     for name in DEFAULT_FEATURES:  # so that the first request does not pay for the tables
         list(pipeline_for(make_recipe(name, _WARM_RATE, {})).run([("", lambda: [noise])]))
 
-    def find(piece: Piece, recipe: Recipe, claim: limits.Claim) -> bytes | Future[bytes]:
-        size, pipeline = _size(piece, recipe), pipeline_for(recipe)
-        try:
-            pending = pipeline.prepare("", piece)
-        except AudioError as error:
-            raise AudioError(f"The audio {error}.") from None
-        found = cache.get(place := key(pending.clip.content, recipe))
-        lookups.labels("miss" if found is None else "hit").inc()
-        if found is not None:
-            return found
+    async def answer(recipe: Recipe, pending: Pending, claim: limits.Claim) -> tuple[bytes, str]:
+        """The values as .npy, and whether they were a hit or a miss."""
+        place, pipeline = key(pending.clip.content, recipe), pipeline_for(recipe)
+        if place in cache and (found := await asyncio.to_thread(cache.get, place)):
+            return found, "hit"
 
         def keep(clip: ClipFeatures) -> bytes:
             cache.put(place, npy := _as_npy(clip.values[recipe.name]))
             return npy
 
-        claim.add(size=size)
-        return batcher.submit(pipeline, pending, keep)
+        if not pipeline.started:  # a GPU is checked first, which takes seconds
+            await asyncio.to_thread(pipeline.start)
+        claim.add(size=4 * pending.size)
+        return await asyncio.wrap_future(batcher.submit(pipeline, pending, keep)), "miss"
 
     @service.post_audio(
         "/v1/features/{name}", "Compute a feature of an audio file", {_NPY: {}, _JSON: {}}, parameters=_PARAMETERS
@@ -145,15 +140,20 @@ def _add_features(service: Service, cache: Cache, device: str) -> None:
         """
         recipe_at = _recipes(request.path_params["name"], request.scope["query_string"])
 
-        def start(piece: Piece) -> bytes | Future[bytes]:
+        def prepare(piece: Piece) -> tuple[Recipe, Pending]:
             try:
-                return find(piece, recipe_at(piece.sr), request.scope["featstore.claim"])
+                _check_size(piece, recipe := recipe_at(piece.sr))
+                try:
+                    return recipe, pipeline_for(recipe).prepare("", piece)
+                except AudioError as error:
+                    raise AudioError(f"The audio {error}.") from None
             except AudioError as error:  # whose remedies name the command's options
                 raise type(error)(re.sub(r"--(\w+) ?", r"?\1=", str(error))) from None
 
-        found = await service.with_audio(request, start)
-        headers = {"X-Cache": "miss" if isinstance(found, Future) else "hit", "Vary": "Accept"}
-        npy = await asyncio.wrap_future(found) if isinstance(found, Future) else found
+        recipe, pending = await service.with_audio(request, prepare, quick=True)
+        npy, result = await answer(recipe, pending, request.scope["featstore.claim"])
+        lookups.labels(result).inc()
+        headers = {"X-Cache": result, "Vary": "Accept"}
         if _wants_json(request.headers.get("accept", "")):
             return Response(await asyncio.to_thread(_as_json, npy), headers=headers, media_type=_JSON)
         return Response(npy, headers=headers, media_type=_NPY)
