@@ -15,6 +15,7 @@ from statistics import median
 from typing import NamedTuple
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
 import featstore
@@ -52,8 +53,6 @@ class Cost(NamedTuple):
 
 
 def python(*arguments: object, rounds: int, before: Callable[[], object] = lambda: None) -> Cost:
-    import psutil  # gpu-check imports this module without the bench extra
-
     times, peak = [], 0
 
     def watch(process: psutil.Process, finished: threading.Event) -> None:

@@ -30,8 +30,7 @@ from featstore.internal.parallel import cores
 
 _CLIP = Case(1, 10)
 _CLIENTS, _SECONDS = 32, 5
-# Tags take a WAV off the service's short cut, and through libsndfile like any other format.
-_CASES = {"mixed": ("mixed", b""), "mixed, WAV with tags": ("mixed", b"LIST\4\0\0\0INFO"), "logmel": ("logmel", b"")}
+_FEATURES = ("mixed", "logmel")
 _LONE_REQUESTS = 60
 _SOAK_CLIENTS, _SOAK_SECONDS, _SOAK_CLIPS, _SOAK_CACHE = 64, 60, 400, 20
 _numbers = count()  # no clip is posted twice, unless a hit is wanted
@@ -94,10 +93,10 @@ def _drive(clients: int, seconds: float, ask: Callable[[int, aiohttp.ClientSessi
     return latencies
 
 
-def _rate(servers: Sequence[Server], tape: NDArray[np.int16], feature: str, tags: bytes, seconds: float) -> float:
+def _rate(servers: Sequence[Server], tape: NDArray[np.int16], feature: str, seconds: float) -> float:
     async def ask(client: int, session: aiohttp.ClientSession) -> None:
         url = servers[client % len(servers)].url(feature)
-        async with session.post(url, data=_wav(_fresh(tape)) + tags, raise_for_status=True) as answer:
+        async with session.post(url, data=_wav(_fresh(tape)), raise_for_status=True) as answer:
             await answer.read()
             if answer.headers.get("X-Cache") == "hit":
                 raise featstore.FeatstoreError("A clip came twice. Give --data more audio.")
@@ -113,12 +112,12 @@ def throughput(ours: Server, tape: NDArray[np.int16], rounds: int) -> str:
         # A port each, since workers that share one divide the connections unevenly.
         one_thread = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
         rivals = [[ours], [stack.enter_context(running(*plain, **one_thread)) for _ in range(cores())]]
-        for name, (feature, tags) in _CASES.items():
+        for feature in _FEATURES:
             for servers in rivals:
-                _rate(servers, tape, feature, tags, 1)
-            turns = [[_rate(servers, tape, feature, tags, _SECONDS) for servers in rivals] for _ in range(rounds)]
+                _rate(servers, tape, feature, 1)
+            turns = [[_rate(servers, tape, feature, _SECONDS) for servers in rivals] for _ in range(rounds)]
             fast, slow = zip(*turns, strict=True)
-            rows.append([name, f"{median(fast) / median(slow):.1f}x", report.spread(fast), report.spread(slow)])
+            rows.append([feature, f"{median(fast) / median(slow):.1f}x", report.spread(fast), report.spread(slow)])
     header = [f"{_CLIENTS} clients, all misses", "vs librosa", "featstore, requests/s", "FastAPI + librosa"]
     return report.table(header, rows)
 
@@ -141,7 +140,7 @@ def latency(server: Server, tape: NDArray[np.int16], rounds: int) -> str:
             featstore.extract(samples, _CLIP.sr, feature)
             return 1000 * (time.perf_counter() - started)
 
-        for feature in ("mixed", "logmel"):
+        for feature in _FEATURES:
             calls, misses, hits = [], [], []
             for _ in range(rounds):
                 clips = [_fresh(tape) for _ in range(_LONE_REQUESTS)]
@@ -157,7 +156,7 @@ def latency(server: Server, tape: NDArray[np.int16], rounds: int) -> str:
 def soak(server: Server, tape: NDArray[np.int16]) -> str:
     """Clips of many lengths and two features, through a cache that is too small for them. Every answer is checked."""
     clips = [sounds.clip(tape, Case(1, 15, ragged=True), number)[0] for number in range(_SOAK_CLIPS)]
-    expected = featstore.extract(clips, _CLIP.sr, ["mixed", "logmel"])
+    expected = featstore.extract(clips, _CLIP.sr, _FEATURES)
     bodies = list(map(_wav, clips))
     endless = bodies[0][:24] + (100).to_bytes(4, "little") + bodies[0][28:44] + bytes(200_000)  # 1,000 s at 100 Hz
     bad = [b"", os.urandom(100_000), bodies[0][:30], bodies[0][:44], endless]

@@ -26,6 +26,7 @@ SHARES_PER_WORKER = 4  # at least, so that a small build is spread too
 RESUMES = "What was committed is safe, and the next build resumes."
 # A share is about half a second's work for a core: this many bytes, or this many tiny files.
 _SHARE_BYTES, _SHARE_FILES = 32 << 20, 512
+_MANY_SHARES, _LARGEST_WEIGHT = 32, 4  # with so many shares per worker, few workers idle at the end
 
 
 def weight(recording: Recording) -> float:
@@ -34,7 +35,10 @@ def weight(recording: Recording) -> float:
 
 
 def divide(recordings: Sequence[Recording], workers: int) -> list[list[Recording]]:
-    return list(runs(recordings, weight, min(sum(map(weight, recordings)) / (SHARES_PER_WORKER * workers), 1)))
+    """Shares of weight 1 or less. A large build takes larger ones, whose values fill the chunks better."""
+    each = sum(map(weight, recordings)) / workers
+    size = max(min(each / SHARES_PER_WORKER, 1), min(each / _MANY_SHARES, _LARGEST_WEIGHT))
+    return list(runs(recordings, weight, size))
 
 
 def _pickled(job: Job) -> bytes:

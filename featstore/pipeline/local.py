@@ -67,8 +67,10 @@ def _free_memory() -> int:
 
 def default_processes(recordings: Sequence[Recording]) -> int:
     """How many processes pay for these recordings. 1 stands for the threads of this one."""
-    shares = sum(map(coordinator.weight, recordings))
-    count = min(_allowed_cores(), len(recordings), int(shares / 2))
+    weights = list(map(coordinator.weight, recordings))
+    shares = sum(weights)
+    # One recording stays in one process. If it is much of the work, that process needs more cores, so there are fewer.
+    count = min(_allowed_cores(), round(shares / max(2, *weights)))
     if shares < _LEAST_SHARES or count < _LEAST_PROCESSES:
         return 1
     return max(min(count, _free_memory() // _PROCESS_MEMORY - 1), 1)  # this process needs memory too

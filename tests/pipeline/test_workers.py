@@ -16,6 +16,10 @@ from featstore.pipeline import local
 from tests.support import assert_same, build, contents, counts, sound, write, write_many
 
 
+def recording(size):
+    return Recording((AudioFile("a.wav", "a.wav", None, "stamp", size),), "fan", "id_00", "normal")
+
+
 def test_workers_give_the_same_stores_and_name_a_broken_file():
     for machine in ("fan", "pump"):
         write_many(f"data/{machine}/id_00/normal", 5)
@@ -55,8 +59,12 @@ def test_a_worker_passes_on_errors_and_its_death_is_noticed():
 def test_the_default_suits_the_work_the_cores_and_the_memory(monkeypatch, files, cores, gigabytes, expected):
     monkeypatch.setattr(local, "_allowed_cores", lambda: cores)
     monkeypatch.setattr(local, "_free_memory", lambda: gigabytes << 30)
-    recording = Recording((AudioFile("a.wav", "a.wav", None, "stamp", 320_000),), "fan", "id_00", "normal")
-    assert local.default_processes([recording] * files) == expected
+    assert local.default_processes([recording(320_000)] * files) == expected
+
+
+def test_one_very_long_recording_is_not_left_to_one_core(monkeypatch):
+    monkeypatch.setattr(local, "_allowed_cores", lambda: 64)
+    assert local.default_processes([recording(8 << 30), *[recording(320_000)] * 2000]) == 1
 
 
 def test_each_gpu_gets_as_many_processes_as_its_free_memory_holds(monkeypatch):
