@@ -160,7 +160,7 @@ class Engine:
         """Each recipe's values, on the device, for one zero-padded batch (clips, samples)."""
         kind = self.device.type
         try:
-            with on_device(self.device), torch.inference_mode(), no_autocast(kind), full_precision(kind):
+            with on_device(self.device), torch.no_grad(), no_autocast(kind), full_precision(kind):
                 ragged = lengths is not None and min(lengths) < samples.shape[1]
                 sizes = self._sent(torch.tensor(lengths, device="cpu")) if ragged else None
                 y = to_float(self._sent(samples))

@@ -29,7 +29,7 @@ def _seconds(frontend: str, device: torch.device) -> float:
     def compute() -> float:
         return Batch(y, None, 16_000, FRONTENDS[frontend]).mel(Framing(), scale, 2).values.sum().item()
 
-    with on_device(device), torch.inference_mode(), no_autocast("cuda"), full_precision("cuda"):
+    with on_device(device), no_autocast("cuda"), full_precision("cuda"):
         return min(timeit.repeat(compute, number=1, repeat=5))
 
 

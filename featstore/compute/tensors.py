@@ -130,15 +130,8 @@ def _for_each_batch(engine: Engine, function: Callable[[list[int]], None], lengt
     list(engine.map(function, batches) if min(shares, len(batches)) > 1 else map(function, batches))
 
 
-def _compute(engine: Engine, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
-    """One batch's values as contiguous copies, which autograd accepts because they are made outside inference mode."""
-    computed = engine.compute(samples, lengths)
-    return [Frames(values.clone(memory_format=torch.contiguous_format), counts) for values, counts in computed]
-
-
-def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
-    """For each recipe, one tensor with the values of equally long clips (..., samples)."""
-    rows = audio.reshape(-1, audio.shape[-1])
+def _extract_rows(engine: Engine, rows: Tensor) -> list[Tensor]:
+    """For each recipe, the values of equally long clips (clips, samples), computed batch by batch."""
     outputs: list[Tensor] = []
     sums: list[Tensor] = []
     lock = threading.Lock()
@@ -153,15 +146,24 @@ def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
             output[span] = values
             sums.append(values.sum())
 
-    if rows.shape[0] == 1:  # a single clip skips the batching, for latency
-        outputs = [frames.values for frames in _compute(engine, rows)]
-        sums = [output.sum() for output in outputs]
-    else:
-        _for_each_batch(engine, fill, [rows.shape[1]] * len(rows))
+    _for_each_batch(engine, fill, [rows.shape[1]] * len(rows))
     _check_finite(sums)
+    return outputs
+
+
+def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
+    """For each recipe, one tensor with the values of equally long clips (..., samples)."""
+    rows = audio if audio.ndim == 2 else audio.reshape(-1, audio.shape[-1])
+    if rows.shape[0] > 1:
+        outputs = _extract_rows(engine, rows)
+    else:  # for latency
+        outputs = [frames.values.contiguous() for frames in engine.compute(rows)]
+        _check_finite([output.sum() for output in outputs])
+    shapes = [
+        (*audio.shape[:-1], *out.shape[1 + each.vector :]) for out, each in zip(outputs, engine.recipes, strict=True)
+    ]
     return [
-        output.view(*audio.shape[:-1], *output.shape[1 + recipe.vector :])
-        for output, recipe in zip(outputs, engine.recipes, strict=True)
+        output if output.shape == shape else output.view(shape) for output, shape in zip(outputs, shapes, strict=True)
     ]
 
 
@@ -175,7 +177,8 @@ def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
         if len({(clip.dtype, clip.device) for clip in members}) > 1:
             members = [to_float(clip).to(engine.device) for clip in members]
         samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True)
-        computed = _compute(engine, samples, [len(clip) for clip in members])
+        computed = engine.compute(samples, [len(clip) for clip in members])
+        computed = [Frames(values.contiguous(), counts) for values, counts in computed]
         done.append((batch, computed))
         sums.extend(frames.values.sum() for frames in computed)
 

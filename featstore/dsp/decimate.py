@@ -43,7 +43,7 @@ def decimate(y: Tensor, lengths: Tensor | None, factor: int) -> tuple[Tensor, Te
         return torch.fft.irfft(spectrum, norm="forward").narrow(2, _MARGIN, step)
 
     frames = plain_frames(y, _MARGIN * factor, _BLOCK * factor, step * factor, count)
-    out = frames.map(filtered).joined().flatten(1)[:, :size]
+    out = frames.map(filtered).joined().flatten(1)[:, :size].contiguous()
     if factor > 2:
         out[:, :_MARGIN] = _start(y, factor)[:, :size]
     # soxr rounds the length to the nearest sample; librosa rounds it up and pads with a zero.
