@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 import requests
 import soundfile
+import torch
 from numpy.typing import NDArray
 
 import featstore
 import train
-from bench import build, report, sounds
+from bench import build, dropin, report, sounds
 from bench.serve import running
 from bench.sounds import Case
+from featstore.features import FEATURES
 
 log = logging.getLogger("featstore.bench")
 _SR, _SECONDS = 22_050, 3.7
@@ -61,6 +63,18 @@ def _calls(work: Path, audio: NDArray[np.int16]) -> Iterator[Job]:
     for feature in ("logmel", "mixed"):
         featstore.extract(audio[:2], _SR, feature)
         yield f"`extract`, `{feature}`", partial(featstore.extract, audio, _SR, feature)
+    others = [name for name in FEATURES if name not in ("logmel", "mixed")]
+    featstore.extract(audio[:2], _SR, others)
+    for feature in others:
+        yield f"`extract`, `{feature}`", partial(featstore.extract, audio, _SR, feature)
+    floats, layer = audio / np.float32(32768), featstore.nn.Extract("logmel", _SR)
+    dropin.CALLS["script"](featstore.librosa, {"y": floats[0]})
+    yield (
+        "`featstore.librosa`, a script on each clip",
+        lambda: [dropin.CALLS["script"](featstore.librosa, {"y": y}) for y in floats],
+    )
+    batches = torch.from_numpy(floats).split(32)
+    yield "`nn.Extract`, with gradients", lambda: [layer(y.requires_grad_()).sum().backward() for y in batches]
     yield "`open`", partial(featstore.open, store.location)
     yield "`read` of each clip", lambda: [store.read(clip, "logmel").shape for clip in store.clips()]
     yield "`from_arrays`", partial(featstore.from_arrays, work / "arrays.zarr", "own", vectors)

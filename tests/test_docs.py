@@ -48,6 +48,16 @@ def test_the_python_examples():
     assert (names["result"].auc is None, len(names["scores"].verdicts), len(names["verdicts"])) == (False, 2, 4)
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # librosa.load imports aifc
+def test_the_way_in_from_librosa():
+    write("pump.wav", sound(0, 2))
+    names = {}
+    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/start-librosa.md").read_text(), re.DOTALL):
+        exec(example, names)
+    assert names["levels"].shape == (64, 63)
+    assert names["audio"].grad.abs().sum() > 0
+
+
 def test_links_lead_to_pages_and_headings():
     for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
         for name, anchor in re.findall(r"\]\(([\w/.-]*)(?:#([\w-]+))?\)", page.read_text()):
