@@ -86,13 +86,15 @@ def test_peaks(shape, hz_per_bin, both):
     assert torch.equal(tuning.estimate(found, hz_per_bin, 12), tuning.estimate(twin, hz_per_bin, 12))
 
 
-def test_the_loops_work_where_no_cache_can_be_written():
-    script = (
-        "import numba.core.caching as caching, numpy as np, featstore\n"
-        "def refuse(_): raise PermissionError\n"
-        "caching._CacheLocator.ensure_cache_path = refuse\n"
-        "print(*featstore.extract(np.ones(4096), 16000, 'stft')[4, :2].round().tolist())\n"
-        "print(featstore.dsp.compiled.loops.power.stats.cache_path)"
-    )
-    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert ran.stdout == "1024.0 512.0\nNone\n", ran.stderr
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "import numba.core.caching as c; c._CacheLocator.ensure_cache_path = lambda _: open('/no/such/file')",
+        "import os; os.environ['NUMBA_DISABLE_JIT'] = '1'",
+    ],
+    ids=["no folder can be written to", "numba is switched off"],
+)
+def test_features_are_computed_where(setup):
+    script = "import numpy, featstore; print(featstore.extract(numpy.ones(4096), 16000, 'stft')[4, :2].round())"
+    ran = subprocess.run([sys.executable, "-c", f"{setup}; {script}"], capture_output=True, text=True)
+    assert ran.stdout == "tensor([1024.,  512.])\n", ran.stderr

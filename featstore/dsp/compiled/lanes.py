@@ -101,6 +101,11 @@ def greater(builder: Any, a: Any, b: Any) -> Any:
     return builder.zext(builder.bitcast(builder.fcmp_ordered(">", a, b), ir.IntType(LANES)), ir.IntType(64))
 
 
+@_instruction(types.int64, types.int64)
+def trailing_zeros(builder: Any, bits: Any) -> Any:
+    return builder.cttz(bits, ir.IntType(1)(0))
+
+
 @_instruction(_LANES, _LANES, _LANES)
 def pair_sums(builder: Any, a: Any, b: Any) -> Any:
     """The sums of neighbours: first those in ``a``, then those in ``b``."""

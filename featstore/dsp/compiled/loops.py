@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
+from llvmlite.binding import get_host_cpu_name
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
@@ -28,6 +28,7 @@ from featstore.dsp.compiled.lanes import (
     store,
     times,
     times_plus,
+    trailing_zeros,
     transpose,
     transpose_squared,
     upper,
@@ -37,7 +38,10 @@ _EDGE = 2  # in PAD_MODES, where 0 pads with zeros
 _F = TypeVar("_F")
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
-_SOURCE = xxh3_64_hexdigest(b"".join(Path(__file__).with_name(name).read_bytes() for name in ("lanes.py", "loops.py")))
+# This goes into the names of the cache's files. numba writes an index before its data, so a process that starts in
+# between could otherwise load the code of an older version, or of another processor that shares the folder.
+_SOURCE = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("lanes.py", "loops.py"))
+_BUILD = xxh3_64_hexdigest((_SOURCE + get_host_cpu_name()).encode())
 _jit: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
 _inner: Callable[[_F], _F] = _jit(no_cpython_wrapper=True)
 _helper: Callable[[_F], _F] = _jit(no_cpython_wrapper=True, forceinline=True, _nrt=False)
@@ -47,7 +51,7 @@ def _loop(signature: str) -> Callable[[Callable[..., Any]], Any]:
     """Compile now, or load the machine code: from beside this file, or else from the user's cache folder."""
 
     def compile_(function: Callable[..., Any]) -> Any:
-        function.__qualname__ += f"_{_SOURCE}"  # names the cache's files, so that none of another version is ever read
+        function.__qualname__ += f"_{_BUILD}"
         try:
             return _jit(signature, nogil=True, cache=True)(function)
         except RuntimeError:  # neither folder can be written to
@@ -247,7 +251,7 @@ def peaks(power: Floats, low: int, high: int, share: float, rooted: bool, out: F
                     mask |= (rises & ~greater(load(power, row + at + 1), centre)) >> (part - at) << (part - start)
                 mask &= (1 << min(high - start, 3 * LANES)) - 1
                 while mask:
-                    column, place = np.uint64(start + trailing_zeros(mask)), np.uint64(count)  # type: ignore[call-arg]
+                    column, place = np.uint64(start + trailing_zeros(mask)), np.uint64(count)
                     out[0, clip, place] = column
                     out[1, clip, place] = power[clip, frame, column - np.uint64(1)]
                     out[2, clip, place] = power[clip, frame, column]
