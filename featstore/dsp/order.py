@@ -14,8 +14,10 @@ def sort(x: Tensor) -> Tensor:
 
 def upper_median(x: Tensor) -> Tensor:
     """The median (rows, 1) of each row's positive values: of two middle ones, the higher. NaN if it has none."""
-    if not x.is_cpu:
-        return x.neg().masked_fill_(x <= 0, math.nan).nanmedian(1, keepdim=True).values.neg_()
+    if not x.is_cpu:  # by sorting, since torch's medians refuse to run where deterministic algorithms are asked for
+        count = (x > 0).sum(1, keepdim=True)
+        rank = (x.shape[1] - (count + 1) // 2).clamp_(max=x.shape[1] - 1)
+        return sort(x).gather(1, rank).masked_fill_(count == 0, math.nan)
     medians = np.full((len(x), 1), np.nan, np.float32)
     for median, row in zip(medians, x.numpy(), strict=True):
         if len(values := row[row > 0]):
