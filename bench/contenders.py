@@ -43,8 +43,8 @@ def _resident_bytes(*, peak: bool = False) -> int:
 
 def _timed(call: Callable[[], object], device: str, seconds: float) -> float:
     times: list[float] = []
-    while not times or sum(times) < seconds:
-        started = time.perf_counter()
+    end = time.perf_counter() + seconds
+    while (started := time.perf_counter()) < end or not times:
         call()
         if device == "cuda":
             torch.cuda.synchronize()

@@ -18,6 +18,7 @@ from featstore.internal.parallel import cores
 
 log = logging.getLogger("featstore.bench")
 _MAIN = ("logmel", "mixed")
+_CONTESTED = ("logmel", "mel", "mfcc", "stft", "mixed")  # which more than one peer offers
 _USUAL = Case(128, 10)
 _SHAPES = [
     Case(1, 1),
@@ -48,10 +49,9 @@ Results = dict[Job, dict[tuple[str, str], Result]]  # by tool and device
 
 
 def jobs(features: Sequence[str], *, full: bool) -> list[Job]:
-    chosen = features or (tuple(FEATURES) if full else _MAIN)
-    cases = [(_USUAL, 1), (_USUAL, cores()), (Case(1, 10), cores())]
-    listed = [Job(name, case, count) for case, count in cases for name in chosen]
-    listed += [Job(name, case, cores()) for name in features or _MAIN for case in _SHAPES if full]
+    listed = [Job(name, _USUAL, 1) for name in features or (FEATURES if full else _MAIN)]
+    listed += [Job(name, _USUAL, cores()) for name in features or (_CONTESTED if full else _MAIN)]
+    listed += [Job(name, case, cores()) for name in features or _MAIN for case in (Case(1, 10), *_SHAPES * full)]
     return list(dict.fromkeys(listed))
 
 
@@ -120,27 +120,20 @@ def tables(results: Results) -> str:
 
 
 def plot(results: Results, path: Path, card: str | None) -> None:
+    """A panel for each feature that ran on all cores."""
     shown = {job.feature: found for job, found in results.items() if job[1:] == (_USUAL, cores())}
-    figure = Figure((11, 1.6 + 0.62 * len(shown)), dpi=100, layout="constrained")
-    panels = figure.subplots(1, 2, sharex=True, sharey=True, width_ratios=[1, 1] if card else [3, 1])
-    titles = {"cpu": f"CPU, {cores()} cores", "cuda": f"GPU, {card}" if card else "GPU"}
-    for axes, (device, title) in zip(panels, titles.items(), strict=True):
-        names = [name for name in tools.TOOLS if any((name, device) in found for found in shown.values())]
-        for slot, name in enumerate(names):
-            timed = {row: found.get((name, device)) for row, found in enumerate(shown.values())}
-            rates = {row: 1000 / median(result.milliseconds) for row, result in timed.items() if result}
-            rows = [row + (slot - (len(names) - 1) / 2) * 0.17 for row in rates]
-            bars = axes.barh(rows, list(rates.values()), 0.16, label=name, color=f"C{list(tools.TOOLS).index(name)}")
-            axes.bar_label(bars, list(map(report.figure, rates.values())), padding=2, fontsize=7)
-        if names:
-            axes.legend(loc="best", fontsize=8)
-            axes.set_xlabel("10 s clips at 16 kHz per second")
-        else:
-            axes.text(0.5, 0.5, report.NOT_MEASURED, ha="center", transform=axes.transAxes)
-            axes.tick_params(which="both", bottom=False, labelbottom=False)
-        axes.set(title=title, xscale="log", yticks=range(len(shown)), yticklabels=list(shown))
-        axes.margins(x=0.12)
-    panels[0].invert_yaxis()
+    heights = [len(found) + 2 for found in shown.values()]
+    figure = Figure((5.5, 0.6 + 0.2 * sum(heights)), dpi=130, layout="constrained")
+    panels = figure.subplots(len(shown), squeeze=False, height_ratios=heights)[:, 0]
+    for axes, (feature, found) in zip(panels, shown.items(), strict=True):
+        rates = {key: 1000 / median(result.milliseconds) for key, result in found.items() if key[0] != tools.FLOOR}
+        names = [name if device == "cpu" else f"GPU: {name}" for name, device in rates]
+        bars = axes.barh(names, list(rates.values()), color=["C0" if tools.OURS in n else "0.7" for n in names])
+        axes.bar_label(bars, list(map(report.figure, rates.values())), padding=2)
+        axes.set(xscale="log" if card else "linear", xticks=[], frame_on=False, xmargin=0.15)
+        axes.set_title(feature, loc="left", weight="bold")
+        axes.tick_params(which="both", length=0)
+    figure.suptitle(f"Clips of 10 s per second, on {cores()} cores" + (f"\nand on an {card}" if card else ""))
     figure.savefig(path)
 
 

@@ -89,6 +89,12 @@ def _nnaudio(recipe: Recipe, device: str) -> Extract:
     return _from_layer(layer, recipe, device)
 
 
+def _decibels(values: Any) -> Any:
+    """In place, and by the natural logarithm: without AVX-512, NumPy's log10 takes four times as long."""
+    values += np.float32(2.22e-16)
+    return np.multiply(np.log(values, out=values), np.float32(10 / np.log(10)), out=values)
+
+
 def _audioflux(recipe: Recipe, device: str) -> Extract:
     """It has only HTK's mel scale, so its values differ from librosa's, for the same amount of work."""
     from audioflux import BFT
@@ -105,7 +111,7 @@ def _audioflux(recipe: Recipe, device: str) -> Extract:
 
     def extract(y: Any) -> Any:
         values = bank.bft(np.pad(y, n_fft // 2, pad_mode), result_type=1).T
-        return 10 * np.log10(values + np.float32(2.22e-16)) if recipe.name == "logmel" else values
+        return _decibels(values) if recipe.name == "logmel" else values
 
     return lambda batch: [extract(y) for y in batch]
 
@@ -123,7 +129,7 @@ def _sonara(recipe: Recipe, device: str) -> Extract:
         if recipe.name == "mfcc":
             return sonara.mfcc(y=y, sr=recipe.sr, n_mfcc=40, **framing).T
         values = sonara.melspectrogram(y=y, sr=recipe.sr, **framing).T
-        return 10 * np.log10(values + np.float32(2.22e-16)) if recipe.name == "logmel" else values
+        return _decibels(values) if recipe.name == "logmel" else values
 
     return lambda batch: [extract(y) for y in batch]
 
