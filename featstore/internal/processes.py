@@ -57,6 +57,7 @@ def serve(preload: str) -> None:
     threading.Thread(target=listen, daemon=True).start()
     collect_seldom()
     import_module(preload)
+    answer: tuple[Any, Exception | None]
     with suppress(BrokenPipeError):
         while True:
             try:
@@ -89,9 +90,9 @@ class Processes:
     def __init__(self, count: int, threads: int, preload: str):
         command = [sys.executable, "-c", _PROGRAM, preload, *map(str, sys.path)]
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
-        start = partial(subprocess.Popen, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment)
-        self.count, self._workers = count, [start() for _ in range(count)]
-        self._callers = ThreadPoolExecutor(count)
+        pipe = subprocess.PIPE
+        self._workers = [subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) for _ in range(count)]
+        self.count, self._callers = count, ThreadPoolExecutor(count)
         self._idle: SimpleQueue[subprocess.Popen[bytes]] = SimpleQueue()
         for worker in self._workers:
             self._idle.put(worker)

@@ -51,10 +51,11 @@ class _Connection(H11Protocol):
     _deadline: asyncio.TimerHandle
 
     def _await_head(self) -> None:
-        last = self.cycle
-        self._deadline = self.loop.call_later(
-            limits.STALL_SECONDS, lambda: self.cycle is last and self.transport.close()
-        )
+        self._deadline = self.loop.call_later(limits.STALL_SECONDS, self._close_unless_begun, self.cycle)
+
+    def _close_unless_begun(self, last: object) -> None:
+        if self.cycle is last:  # uvicorn makes a new cycle for each head
+            self.transport.close()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
