@@ -52,6 +52,8 @@ def _commands(work: Path) -> Iterator[Job]:
     yield "`train watch --once`, nothing new", watching
     yield "`train update --id`, a new machine", command("train", "update", work / "signature", store, "--id", "new")
     yield "`train classify`", command("train", "classify", work / "cnn", "--data_dir", work / "data")
+    yield "`featstore build --features mfcc --workers 2`", building("--features", "mfcc", "--workers", 2)
+    yield "`featstore remove`", command("featstore", "remove", store, "mfcc")
     yield "`train export`", command("train", "export", work / "fc-unet")
 
 
