@@ -62,13 +62,15 @@ def table(rows: Iterable[Sequence[object]]) -> str:
 @contextmanager
 def progress(log: logging.Logger, title: str, total: float) -> Iterator[Callable[[float, str], None]]:
     """Yields ``update(done, note)``, which shows progress and the time left."""
-    started = shown = time.monotonic()
+    shown = time.monotonic()
+    first: tuple[float, float] | None = None  # the pace is taken from the first result on, without the start-up
 
     def line(done: float, note: str) -> None:
-        nonlocal shown
+        nonlocal shown, first
         now = time.monotonic()
-        if done and now - shown >= _LINE_EVERY:
-            shown, left = now, timedelta(seconds=round((now - started) * max(total / done - 1, 0)))
+        first = first or ((now, done) if done else None)
+        if first and done > first[1] and now - max(shown, first[0]) >= _LINE_EVERY:
+            shown, left = now, timedelta(seconds=round((now - first[0]) * max(total - done, 0) / (done - first[1])))
             log.info("%s: %.0f%%, %s, up to %s left", title, 100 * done / total, note, left)
 
     if not (log.isEnabledFor(logging.INFO) and sys.stderr.isatty()):
