@@ -1,0 +1,1 @@
+from tests.plant.conftest import webhook  # noqa: F401
