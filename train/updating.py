@@ -109,8 +109,20 @@ def is_in_force(run: Location, version: int) -> bool:
     return any(each.number == version for each in versions.in_force(versions.versions(run)))
 
 
-def learn(run: Location, monitor: Monitor, clips: Iterable[Identified], id_: str | None, *, afresh: bool) -> Version:
-    """Save what ``clips`` teach as the next version. An ``id_`` that the run lacks is a new machine."""
+def learn(
+    run: Location,
+    monitor: Monitor,
+    clips: Iterable[Identified],
+    id_: str | None,
+    *,
+    afresh: bool = False,
+    only_for: str | None = None,
+    label: dict[str, Any] | None = None,
+) -> Version:
+    """Save what ``clips`` teach as the next version. An ``id_`` that the run lacks is a new machine.
+
+    ``only_for`` names one of several machines that share ``id_``. It gets a copy of that ID, which alone learns.
+    """
     model = monitor.model
     if refusal := why_not_updatable(model):
         raise TrainError(refusal)
@@ -129,10 +141,12 @@ def learn(run: Location, monitor: Monitor, clips: Iterable[Identified], id_: str
         if not sources:
             raise TrainError("None of these clips can be learnt. Nothing was changed.")
         changes = [(_confirmed if action == "confirm" else _fitted)(model, *each) for each in sources.items()]
+    changes = [change._replace(id=only_for or change.id) for change in changes]
     with versions.locked(run):
         if versions.latest_number(run) != model.version:
             raise TrainError(f"{run} was updated by something else meanwhile. Nothing was changed, so try again.")
-        version = Version(model.version + 1, _now(), action, {change.id: len(change.fitted) for change in changes})
+        counts = {change.id: len(change.fitted) for change in changes}
+        version = Version(model.version + 1, _now(), action, counts, copies=only_for and id_, label=label)
         versions.save(run, version, changes)
     return version
 
@@ -163,8 +177,10 @@ def update(
     return learn(run, monitor, clips, id, afresh=replace)
 
 
-def undo(run: Location, version: int | None = None) -> Version:
+def undo(run: Location, version: int | None = None, *, label: dict[str, Any] | None = None) -> Version:
     """Take back an update, by default the latest that is in force. That is a new version too.
+
+    ``label`` is for the dashboard, which keeps the click with the version.
 
     Raises:
         UsageError: There is no such update, or a later one builds on it.
@@ -176,7 +192,8 @@ def undo(run: Location, version: int | None = None) -> Version:
         if not (chosen := next((each for each in reversed(active) if version in (None, each.number)), None)):
             raise UsageError(f"{run} has no {'update' if version is None else f'version {version}'} to undo.")
         later = [each for each in active if each.number > chosen.number and each.clips.keys() & chosen.clips.keys()]
-        if later and chosen.action != "confirm":
+        if later and (chosen.action != "confirm" or chosen.copies):
             raise UsageError(f"Version {later[-1].number} builds on version {chosen.number}. Undo that first.")
-        versions.save(run, undone := Version(history[-1].number + 1, _now(), "undo", undoes=chosen.number), [])
+        undone = Version(history[-1].number + 1, _now(), "undo", undoes=chosen.number, label=label)
+        versions.save(run, undone, [])
     return undone

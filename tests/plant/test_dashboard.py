@@ -151,6 +151,9 @@ def test_the_page(run, record, page):
         expect(page.locator(".machine")).to_have_count(3)
         assert flaws_on_a_phone(page) == []
         page.get_by_text(odd).click()
+        for button, state in (("Retire this machine", "off"), ("Watch it again", "learning")):
+            page.get_by_text(button).click()
+            expect(page.locator(".headline")).to_have_text(f"{odd} {state}")
         page.get_by_text("It was healthy").click()
         expect(page.locator(".headline")).to_have_text(f"{odd} ok")
         assert [each.action for each in train.versions(run)] == ["confirm", "undo", "add"]

@@ -4,9 +4,11 @@ import json
 import os
 import random
 import shutil
+import socketserver
 import sqlite3
+import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from itertools import groupby
 from pathlib import Path
@@ -17,11 +19,15 @@ import featstore
 import train
 from bench import replay
 from featstore import UsageError
+from featstore.audio import decode
 from tests.plant.conftest import sound
 from tests.support import encoded, write
 from tests.training.test_baseline import machine
 from train import TrainError
-from train.plant import judging
+from train.plant import feedback, judging
+from train.plant.history import History
+from train.plant.notifying import Target
+from train.plant.watcher import Watcher
 
 
 def states(machines):
@@ -31,6 +37,14 @@ def states(machines):
 def stored(query, path="run/history.sqlite"):
     with closing(sqlite3.connect(path)) as db, db:
         return db.execute(query).fetchall()
+
+
+@contextmanager
+def opened(run):
+    """A watch that only does what its caller asks, as the dashboard does."""
+    with closing(History(run / "history.sqlite")) as history:
+        options = {"persist": 3, "stale_after": 1e9, "date_order": None, "feature": None, "device": "cpu", "once": True}
+        yield Watcher(run, Path("plant").absolute(), history, [], **options)
 
 
 def leave_alone(path):
@@ -211,6 +225,107 @@ def test_a_run_of_one_unnamed_machine_judges_every_subfolder(record):
             write(f"plant/{folder}/{seed:02d}.wav", sound(letter, "pump1", 100 + seed))
     found = train.watch(run, "plant", once=True).machines
     assert [(each.id, each.state) for each in found] == [("south", "alarm"), ("north", "ok")]
+
+    def statuses(*paths, **options):
+        return [{verdict.status for verdict in train.score(run, path, **options).verdicts} for path in paths]
+
+    north, fault = train.score(run, "plant/north").verdicts, write("today.wav", sound("F", "pump1", 1))
+    event = found[0].events[0].episode
+    with opened(run) as watcher:
+        feedback.label(watcher, "south", event.start, event.end, "anomalous", "fine")
+        assert [each.state for each in watcher.machines()] == ["ok", "ok"]
+        assert statuses("plant/south", fault) == [{"normal"}, {"anomalous"}]
+        assert train.score(run, "plant/north").verdicts == north
+        copied = train.score(run, "plant/north", id="south").verdicts
+        assert [each.score for each in copied] == [each.score for each in north]
+        feedback.label(watcher, "south", event.start, event.end, "anomalous", None)
+        assert (watcher.ids(), watcher.machines()[0].state) == ({"north": "id_00", "south": "id_00"}, "alarm")
+
+
+def test_a_warning_without_an_event_can_be_confirmed(run, record, look):
+    record("pump1", "." * 6 + "..NN" * 6)
+    assert (look()["pump1"].state, look.plant.machines[0].events) == ("warning", [])
+    with opened(run) as watcher:
+        span = feedback.drift(watcher.history, "pump1")
+        feedback.label(watcher, "pump1", *span, feedback.DRIFT, "fine")
+        assert (watcher.machines()[0].state, span[0] > record.first + 6 * 60) == ("ok", True)
+        feedback.label(watcher, "pump1", *span, feedback.DRIFT, None)
+        assert watcher.machines()[0].state == "warning"
+
+
+def test_a_click_whose_version_was_saved_outlasts_a_kill(run, record, look, monkeypatch):
+    record("pump1", "N" * 20)
+    event = look()["pump1"].events[0].episode
+    with opened(run) as watcher:
+        watcher.take_up_updates()
+        monkeypatch.setattr(watcher, "take_up_updates", lambda: None)
+        feedback.label(watcher, "pump1", event.start, event.end, "anomalous", "fine")
+    assert stored("SELECT * FROM labels") == []
+    assert (look()["pump1"].events[0].label[:2], look()["pump1"].state) == (("fine", 2), "ok")
+
+
+def test_a_retired_machine_is_off_until_it_records_again(record, look, webhook):
+    record("pump1", "....")
+    options = {"stale_after": 30, "notify": webhook.url}
+    found = [look(**options, **more)["pump1"].state for more in ({}, {"retire": "pump1"}, {})]
+    record("pump1", "FFF")
+    assert [*found, look(**options)["pump1"].state] == ["no-data", "off", "off", "alarm"]
+    assert webhook.titles == ["pump1: no-data", "pump1: retired", "pump1: alarm"]
+    with pytest.raises(UsageError, match="no machine pump9 to retire"):
+        look(retire="pump9")
+
+
+def test_keep_days_forgets_the_past_but_no_event_that_goes_on(record, look):
+    files = record("pump1", "..FFF...FFFFFFF")
+    before = look()["pump1"]
+    files[0].unlink()
+    after = look(keep_days=2 / 1440)["pump1"]
+    assert (len(before.events), after.events, after.state) == (2, before.events[1:], "alarm")
+    assert stored("SELECT count(*) FROM recordings UNION ALL SELECT count(*) FROM files") == [(7,), (14,)]
+    assert (look(), look.scored)[1] == 0
+
+
+def test_a_share_that_fails_for_a_moment_makes_no_recording_unreadable(record, look, monkeypatch):
+    leave_alone(*record("pump1", "."))
+    failures, real = [OSError(5, "Input/output error")], decode._open
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    monkeypatch.setattr(decode, "_open", flaky)
+    assert (look(), failures, stored("SELECT status FROM recordings"))[1:] == ([], [("normal",)])
+
+
+def test_a_target_is_told_the_states_that_it_has_missed(record, look, webhook):
+    for letters in ("..FFF", "." * 20):
+        record("pump1", letters)
+        record("pump2", "..")
+        for notify in ((), webhook.url, webhook.url):
+            look(notify=notify)
+    assert (webhook.titles, "louder than usual" in webhook.bodies[0]) == (["pump1: alarm", "pump1: ok"], True)
+
+
+def test_an_mqtt_message_waits_until_the_broker_has_acknowledged_it():
+    class Broker(socketserver.StreamRequestHandler):
+        def handle(self):
+            while head := self.rfile.read(2):
+                body = self.rfile.read(head[1])
+                if head[0] >> 4 == 1:  # CONNECT
+                    self.wfile.write(b"\x20\2\0\0")
+                elif head[0] >> 4 == 3 and taken is not None:  # PUBLISH, to a topic of 5 letters
+                    taken.append(body[9:])
+                    self.wfile.write(b"\x40\2" + body[7:9])
+
+    with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Broker) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        taken, url = None, f"mqtt://127.0.0.1:{server.server_address[1]}/plant"
+        lost = Target(1, f"{url}?rto=0.2").send("alarm", "one", "text")
+        taken = []
+        assert (lost, Target(1, url).send("alarm", "two", "text"), taken) == (False, True, [b"two\r\ntext"])
+        server.shutdown()
 
 
 def test_one_notification_per_change_and_none_for_stops(record, look, webhook):

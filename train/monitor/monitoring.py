@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 import featstore
 from featstore import ClipFeatures, Extractor, UsageError
 from featstore.audio.times import DateOrder, start_of
+from featstore.internal.names import DEFAULT_ID
 from featstore.internal.paths import is_url
 from train.baseline.lengths import LENGTH_SLACK
 from train.baseline.persistence import Rule, rule_for
@@ -25,6 +26,7 @@ from train.detectors import Explanation
 from train.files import Location, listed
 from train.monitor import events
 from train.monitor.verdicts import Verdict
+from train.runs.folder import read_settings
 from train.runs.trained import Assessment, TrainedDetector
 from train.runs.versions import load_latest
 from train.wording import local
@@ -46,7 +48,11 @@ def _is_store(path: str) -> bool:
 
 
 class Monitor:
-    """``id`` names the machine. Without it, a recording's path must name one, unless the run knows only one."""
+    """``id`` names the machine. Without it, a recording's path must name one, unless the run knows only one.
+
+    ``unnamed`` says that the run was fitted on one machine with no name. That one still takes the recordings that name
+    no other after updates have added machines.
+    """
 
     def __init__(
         self,
@@ -54,12 +60,14 @@ class Monitor:
         persist: int | None = None,
         date_order: DateOrder | None = None,
         feature: Any = None,
+        *,
+        unnamed: bool = False,
     ):
         if persist is not None and persist < 1:
             raise UsageError(f"--persist is {persist}, but must be at least 1.")
         if date_order not in (None, *get_args(DateOrder)):
             raise UsageError(f"--date-order is {date_order}, but must be dmy, mdy or ymd.")
-        self.model, self.date_order = model, date_order
+        self.model, self.date_order, self._unnamed = model, date_order, unnamed
         self._recipe = model.recipe if feature is None else model.recipe.with_code(feature)
         self._choices = " or ".join(map(shlex.quote, self.ids))
         self._rules = {
@@ -97,12 +105,16 @@ class Monitor:
         Raises:
             UsageError: The run has no such ID, or several.
         """
+        if not id and self._unnamed:
+            return DEFAULT_ID
         if id in self.ids or (not id and len(self.ids) == 1):
             return id or self.ids[0]
         cause = f"The run does not know the ID '{id}'" if id else "The run knows several machines, so give an ID"
         raise UsageError(f"{cause}. It has {self._choices}.")
 
     def identify(self, clip: ClipFeatures, id_: str | None) -> Identified:
+        if not id_ and self._unnamed and not self.model.ids.named_in(clip.path)[0]:
+            id_ = DEFAULT_ID
         if id_:
             return Identified(clip, id_, self.ids.index(self.resolve_id(id_)))
         return Identified(clip, *self.model.ids.in_path(clip.path))
@@ -142,7 +154,10 @@ class Monitor:
         # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
         return self._too_short(verdict, LENGTH_SLACK) or verdict
 
-    def verdicts(self, identified: Iterable[Identified], at_once: int = _AT_ONCE) -> Iterator[Verdict]:
+    def verdicts(
+        self, identified: Iterable[Identified], at_once: int = _AT_ONCE, *, warn: bool = True
+    ) -> Iterator[Verdict]:
+        """With ``warn``, say at the end how many of the clips the run has learnt."""
         persistence, clips, fitted = events.Persistence(), iter(identified), 0
         while batch := list(islice(clips, at_once)):
             fitted += sum(clip.content in self.model.fitted for clip, *_ in batch)
@@ -155,7 +170,7 @@ class Monitor:
             for verdict in verdicts:
                 rule = self.rule(verdict.id)
                 yield persistence.mark(verdict, rule.alarms) if rule else verdict
-        if fitted:
+        if fitted and warn:
             log.warning("The run was fitted on %d of these clips, which makes them look more normal.", fitted)
 
     def judge(
@@ -245,4 +260,5 @@ def load(
     Raises:
         FeatstoreError: The folder holds no finished detector.
     """
-    return Monitor(load_latest(run, device, model), persist, date_order, feature)
+    latest, fitted = load_latest(run, device, model), [id_ for id_, _ in read_settings(run)["ids"]]
+    return Monitor(latest, persist, date_order, feature, unnamed=fitted == [DEFAULT_ID])

@@ -19,8 +19,8 @@ def _explains(history: History, monitor: Monitor, root: Path, machine: str, id_:
     there = [each for each in latest if judging.is_unchanged(history, root, each)]
     if not there or is_calm([clip for each in there for clip in each.clips], needed):
         return False
-    again = judging.verdicts_by_path(monitor, root, {each.path: id_ for each in there})
-    return is_calm([clip for _, clips in again.values() for clip in clips], needed)
+    again, failed = judging.verdicts_by_path(monitor, root, {each.path: id_ for each in there})
+    return not failed and is_calm([clip for each in there for clip in again[each.path].clips], needed)
 
 
 def clear(

@@ -76,10 +76,10 @@ def add_routes(service: Service, watcher: Watcher) -> None:
             return pages.plant(history, overview(history, watcher.stale_after), notes())
 
     @app.get("/parts/machine", **part)
-    def machine_part(machine: str, span: str = "week") -> str:
+    def machine_part(machine: str, span: str | None = None) -> str:
         with reading() as history:
             shown = next((each for each in overview(history, watcher.stale_after) if each.id == machine), None)
-            if not shown or span not in pages.RANGES:
+            if not shown or span not in (None, *pages.RANGES):
                 raise HTTPException(404, "There is no such machine." if not shown else "There is no such span of time.")
             return pages.machine(history, shown, notes(), span, updating.why_not_updatable(watcher.monitor.model))
 
@@ -107,8 +107,15 @@ def add_routes(service: Service, watcher: Watcher) -> None:
     def label(
         machine: str, start: float, end: float, label: Literal["fine", "fault", "none"], kind: str = "anomalous"
     ) -> dict[str, str]:
-        """`start` and `end` are seconds since 1970. `fine` adds the event's clips up to `end` to the baseline."""
+        """`start` and `end` are seconds since 1970. `fine` adds the event's clips up to `end` to the baseline.
+
+        The `kind` is the event's, or `drift` for all recordings from `start` to `end`.
+        """
         return {"message": feedback.label(watcher, machine, start, end, kind, None if label == "none" else label)}
+
+    @service.post_change("/v1/retire", "Stop expecting recordings of a machine, or expect them again")
+    def retire(machine: str, retired: bool = True) -> dict[str, str]:
+        return {"message": feedback.retire(watcher, machine, retired=retired)}
 
     @service.post_change("/v1/learn", "Say that a new machine's recordings are healthy, which makes its baseline")
     def learn(machine: str, until: float = math.inf) -> dict[str, str]:

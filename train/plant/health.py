@@ -16,7 +16,7 @@ Condition = Literal["ok", "warning", "alarm"]
 _CONDITIONS: tuple[Condition, ...] = ("ok", "warning", "alarm")
 _SMOOTHING = 1 / 8  # the weight of a new recording in the trend
 _LOWEST, _HIGHEST = -1, 2  # the levels that the trend follows, so that one bang hardly moves it
-WARNING, _ALARM, _CALM = 0.8, 1.3, 0.5  # trends
+WARNING, _ALARM, CALM = 0.8, 1.3, 0.5  # trends
 _SEVERE, _MOST_SEVERE = 2.5, 4  # an event's mean level that is an alarm at once, and what one clip can add to it
 _CALM_FOR = 6  # recordings, before a warning or an alarm ends
 
@@ -49,7 +49,7 @@ def is_calm(clips: Sequence[Judged], needed: int) -> bool:
     """Whether these clips, in order, hold no event and would leave the trend low."""
     streaks: Streaks = {}
     levels = [clip.level for clip in clips if clip.level is not None]
-    return all(count_alarm(streaks, clip.status, needed) < needed for clip in clips) and fmean(levels or [0]) < _CALM
+    return all(count_alarm(streaks, clip.status, needed) < needed for clip in clips) and fmean(levels or [0]) < CALM
 
 
 @dataclass
@@ -107,6 +107,6 @@ class Health:
             faults = [each for each in events if each.kind == "anomalous"]
             severe = self.trend >= _ALARM or any(each.total >= _SEVERE * each.alarms for each in faults)
             now: Condition = "alarm" if faults and severe else "warning" if self.trend >= WARNING else "ok"
-            self.calm = min(self.calm + 1, _CALM_FOR) if now == "ok" and self.trend < _CALM else 0
+            self.calm = min(self.calm + 1, _CALM_FOR) if now == "ok" and self.trend < CALM else 0
             self.condition = "ok" if self.calm == _CALM_FOR else max(now, self.condition, key=_CONDITIONS.index)
         return events

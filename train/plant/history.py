@@ -46,6 +46,7 @@ CREATE TABLE outbox (
 PRAGMA application_id = {_APPLICATION};
 PRAGMA user_version = {FORMAT_VERSION};
 """
+_LOG_BYTES = 1 << 26
 _KEY = "machine = ? AND start = ? AND name = ?"
 Stamp = tuple[int, int]  # a file's size, and its modification time in nanoseconds
 
@@ -103,6 +104,8 @@ class History:
             raise TrainError(f"{self.path} is another program's database. Choose another --history.")
         if version != FORMAT_VERSION:
             raise TrainError(f"{self.path} has format {version}, which this version cannot read. Upgrade it.")
+        # Otherwise SQLite never shrinks the log that grew while another client held a long read.
+        self.rows(f"PRAGMA journal_size_limit = {_LOG_BYTES}")
 
     def close(self) -> None:
         self.db.close()
@@ -172,6 +175,28 @@ class History:
     def unmark_afresh(self, machine: str, version: int) -> list[float]:
         query = "UPDATE recordings SET afresh = NULL WHERE machine = ? AND afresh = ? RETURNING start"
         return [row[0] for row in self.rows(query, machine, version)]
+
+    def add_label(self, label: dict[str, Any], version: int | None) -> None:
+        """``label`` has the other columns of the table. ``version`` is the one that has learnt from it."""
+        query = "INSERT INTO labels VALUES (:machine, :kind, :start, :end, :label, :version, :time)"
+        self.db.execute(query, label | {"version": version})
+
+    def latest_label(self, machine: str, kind: str) -> sqlite3.Row | None:
+        query = "SELECT * FROM labels WHERE machine = ? AND kind = ? ORDER BY rowid DESC LIMIT 1"
+        return next(iter(self.rows(query, machine, kind)), None)
+
+    def forget_before(self, machine: str, limit: float) -> None:
+        """Delete the recordings and events that ended before ``limit``. An event that did not stays whole."""
+        first = self.value('SELECT min(start) FROM events WHERE machine = ? AND "end" >= ?', machine, limit)
+        limit = limit if first is None else min(limit, first)
+        self.rows("DELETE FROM recordings WHERE machine = ?1 AND start < ?2 AND start + seconds < ?2", machine, limit)
+        self.rows('DELETE FROM events WHERE machine = ? AND "end" < ?', machine, limit)
+
+    def forget_files(self, limit: float, root: Path) -> None:
+        """Of the files from before ``limit``, only those that are still there need to be known as done."""
+        old = self.db.execute("SELECT folder, name FROM files WHERE start < ?", [limit])
+        gone = [tuple(key) for key in old if not root.joinpath(*map(os.fsdecode, key)).exists()]
+        self.db.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
 
     def forget_unjudged(self, machine: str) -> None:
         """So that the recordings which came before the machine had a baseline are found again."""

@@ -2,10 +2,13 @@
 
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from itertools import chain, groupby, tee
+from operator import itemgetter
 from pathlib import Path
+from typing import NamedTuple
 
 from featstore.audio import kinds
 from featstore.audio.files import AudioFile, loose_file
@@ -36,43 +39,50 @@ def clips_of(monitor: Monitor, root: Path, ids: dict[str, str | None]) -> Iterat
     return (monitor.identify(clip, ids[clip.path]) for clip in clips)
 
 
+class Verdicts(NamedTuple):
+    content: str | None  # a hash of the audio
+    clips: list[Judged]
+
+
+def _verdicts(monitor: Monitor, root: Path, ids: dict[str, str | None]) -> dict[str, Verdicts]:
+    one, other = tee(clips_of(monitor, root, ids))
+    pairs = zip(one, monitor.verdicts(other, warn=False), strict=True)
+    kept = ((verdict.path, each.clip.source, _kept(verdict)) for each, verdict in pairs)
+    files = ((path, list(own)) for path, own in groupby(kept, itemgetter(0)))
+    return {path: Verdicts(own[-1][1], [clip for *_, clip in own]) for path, own in files}
+
+
 def verdicts_by_path(
     monitor: Monitor, root: Path, ids: dict[str, str | None]
-) -> dict[str, tuple[str | None, list[Judged]]]:
-    """By path, a hash of the audio and the verdicts."""
-    try:
-        one, other = tee(clips_of(monitor, root, ids))
-        pairs = (
-            (each.clip.source, verdict.path, _kept(verdict))
-            for each, verdict in zip(one, monitor.verdicts(other), strict=True)
-        )
-        files = ((path, list(own)) for path, own in groupby(pairs, lambda pair: pair[1]))
-        return {path: (own[-1][0], [clip for *_, clip in own]) for path, own in files}
-    except Exception as error:  # whatever one file does to a decoder, the others are judged
-        if len(ids) > 1:
-            return {path: verdicts_by_path(monitor, root, {path: id_})[path] for path, id_ in ids.items()}
-        return {
-            path: (None, [Judged(0, 0, "unreadable", remark=f"the recording cannot be read ({error})")]) for path in ids
-        }
+) -> tuple[dict[str, Verdicts], dict[str, str]]:
+    """The files' verdicts. And for each file that cannot be read for now, the reason."""
+    found, failed = dict[str, Verdicts](), dict[str, str]()
+    with suppress(Exception):  # whatever one file does to a decoder, the others are judged below
+        found = _verdicts(monitor, root, ids)
+    for path, id_ in ids.items():
+        if found.get(path) and found[path].clips[-1].status != "unreadable":
+            continue
+        found.pop(path, None)
+        try:  # a share that failed for a moment must not make a recording unreadable for good
+            with (root / path).open("rb") as file:
+                while file.read(1 << 20):
+                    pass
+            found |= _verdicts(monitor, root, {path: id_})
+        except Exception as error:
+            failed[path] = getattr(error, "strerror", None) or repr(error)
+    return found, failed
 
 
-def judge(
-    monitor: Monitor, root: Path, arrivals: Sequence[Arrival], ids: dict[str, str | None]
-) -> Iterator[tuple[Arrival, Recording]]:
-    """``ids`` are by machine. The files of one that has no baseline are noted, and not read."""
-    judged = verdicts_by_path(monitor, root, {each.path: ids[each.machine] for each in arrivals if ids[each.machine]})
-    for each in arrivals:
-        content, clips = judged.get(each.path, (None, [Judged(0, 0, "unknown-id")]))
-        seconds, name = max(clip.end for clip in clips), printable(each.path)
-        problems = [clip.remark for clip in clips if clip.status == "unreadable"]
-        problem = problems[0] if problems else each.doubt and f"the name {each.doubt}"
-        if each.start > time.time() + AHEAD:
-            problem = problem or "it is dated in the future. Check the recorder's clock"
-        heard, version = min(each.start + seconds, time.time()), monitor.model.version
-        yield (
-            each,
-            Recording(each.machine, each.start, name, each.path, seconds, heard, content, version, problem, clips),
-        )
+def recording(arrival: Arrival, verdicts: Verdicts | None, version: int) -> Recording:
+    """A file of a machine that has no baseline is noted without verdicts."""
+    content, clips = verdicts or (None, [Judged(0, 0, "unknown-id")])
+    seconds, start, path = max(clip.end for clip in clips), arrival.start, arrival.path
+    problems = [clip.remark for clip in clips if clip.status == "unreadable"]
+    problem = problems[0] if problems else arrival.doubt and f"the name {arrival.doubt}"
+    if start > time.time() + AHEAD:
+        problem = problem or "it is dated in the future. Check the recorder's clock"
+    heard = min(start + seconds, time.time())
+    return Recording(arrival.machine, start, printable(path), path, seconds, heard, content, version, problem, clips)
 
 
 def keep(history: History, root: Path, arrival: Arrival, new: Recording) -> list[float]:

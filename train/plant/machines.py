@@ -1,9 +1,10 @@
 """Which machine a watched file is of, and what state each machine is in."""
 
+import json
 import math
 import sqlite3
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from statistics import median
 from typing import Any, Literal, get_args
@@ -87,6 +88,7 @@ class Machine:
     score: float | None  # of its last recording
     recorded: float | None  # the start of that, in seconds since 1970
     events: list[PlantEvent] = field(default_factory=list)  # oldest first
+    retired: bool = False
 
     def as_dict(self) -> dict[str, Any]:
         last = None if self.recorded is None else local(self.recorded).isoformat()
@@ -108,6 +110,11 @@ def note_latest(history: History, machine: str) -> None:
     for _, start, score, health in sorted(map(tuple, latest))[-1:]:
         update = "UPDATE machines SET recorded = ?, heard = ?, patience = ?, score = ?, health = ? WHERE name = ?"
         history.rows(update, start, heard[-1], patience, score, health, machine)
+
+
+def retirements(history: History) -> dict[str, float | None]:
+    """By machine, the start of what was its last recording when the user retired it."""
+    return dict(json.loads(history.setting("retired") or "{}"))
 
 
 def _state(row: sqlite3.Row, health: Health, stale_after: float | None) -> tuple[State, str]:
@@ -133,12 +140,13 @@ def _state(row: sqlite3.Row, health: Health, stale_after: float | None) -> tuple
 
 def overview(history: History, stale_after: float | None) -> list[Machine]:
     """Every machine without its events, the worst first."""
-    machines = []
+    machines, retired = [], retirements(history)
     for row in history.rows("SELECT * FROM machines"):
-        health = Health.loads(row["health"])
-        machines.append(
-            Machine(row["name"], *_state(row, health, stale_after), health.trend, row["score"], row["recorded"])
-        )
+        health, name = Health.loads(row["health"]), row["name"]
+        machine = Machine(name, *_state(row, health, stale_after), health.trend, row["score"], row["recorded"])
+        if (name, row["recorded"]) in retired.items():
+            machine = replace(machine, state="off", reason="It is retired, until it sends a recording.", retired=True)
+        machines.append(machine)
     order = get_args(State)
     # Among healthy machines the trend is noise, and they would keep changing places.
-    return sorted(machines, key=lambda m: (order.index(m.state), -m.trend * (m.state in order[:3]), m.id))
+    return sorted(machines, key=lambda m: (order.index(m.state), -m.trend * (m.state in order[:3]), m.retired, m.id))

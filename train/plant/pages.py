@@ -14,7 +14,7 @@ from featstore.audio.files import loose_file
 from train.detectors.regions import Region
 from train.monitor.verdicts import WORDS, Verdict
 from train.plant import judging
-from train.plant.feedback import LEARNABLE
+from train.plant.feedback import DRIFT, LEARNABLE, drift
 from train.plant.health import WARNING
 from train.plant.history import History, Recording
 from train.plant.machines import Machine, PlantEvent, events_of, printable
@@ -48,9 +48,15 @@ def _columns(history: History, machine: Machine, span: float, count: int) -> tup
     return Axis.dates(end - span, end), np.array(list(map(tuple, rows)), float).reshape(-1, 4).T
 
 
+def _first_span(history: History, machine: Machine) -> str:
+    """A week, unless all the machine's recordings fit into less."""
+    age = time.time() - (history.value("SELECT min(start) FROM recordings WHERE machine = ?", machine.id) or 0)
+    return next((name for name in ("6 hours", "day") if 0 <= age <= RANGES[name]), "week")
+
+
 def _small_trend(history: History, machine: Machine) -> Chart:
-    x, (starts, _, trends, _) = _columns(history, machine, RANGES["week"], _SMALL_COLUMNS)
-    chart = Chart("The trend over a week", x, Axis("", -0.7, 2.1))
+    x, (starts, _, trends, _) = _columns(history, machine, RANGES[_first_span(history, machine)], _SMALL_COLUMNS)
+    chart = Chart("The trend over up to a week", x, Axis("", -0.7, 2.1))
     chart.line([x.low, x.high], WARNING, "off", shape="dashed")
     chart.line(starts, trends, machine.state)
     return chart
@@ -97,12 +103,15 @@ def plant(history: History, machines: list[Machine], notes: list[str]) -> str:
     return render("plant", rows, notes)
 
 
-def machine(history: History, shown: Machine, notes: list[str], span: str, refusal: str | None) -> str:
+def machine(history: History, shown: Machine, notes: list[str], span: str | None, refusal: str | None) -> str:
+    span = span or _first_span(history, shown)
     waiting = "SELECT count(*) FROM recordings WHERE machine = ? AND status = 'unknown-id'"
     count = history.value(waiting, shown.id) if shown.state == "learning" else 0
     chart, problems = _trend(history, shown, RANGES[span]), _bad_files(history, shown, _PROBLEMS)
     mark = [(each.episode.start, each.episode.alarms, each.label) for each in _latest_event(history, shown)]
-    return render("machine", shown, notes, chart, RANGES, span, problems, count, refusal, repr(mark))
+    raised = drift(history, shown.id) if shown.state == "warning" else None
+    said = history.latest_label(shown.id, DRIFT)
+    return render("machine", shown, notes, chart, RANGES, span, problems, count, refusal, repr(mark), raised, said)
 
 
 class Sound(NamedTuple):

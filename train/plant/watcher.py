@@ -1,13 +1,12 @@
 """The watch itself: one step finds what has arrived, judges some of it, and announces what has changed."""
 
 import logging
-import math
 import os
 import sqlite3
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,12 +18,13 @@ from train.plant.arrivals import ABANDONED, SETTLED, Arrival, Arrivals, looks_un
 from train.plant.clearing import clear
 from train.plant.history import History, Recording
 from train.plant.machines import Machine, Names, note_latest, overview, printable
-from train.plant.notifying import Target, announce
+from train.plant.notifying import Target, announce, welcome
 from train.plant.scanning import Scanner, stamp_of
 from train.runs import versions
 
 log = logging.getLogger(__name__)
 _FILES_AT_ONCE, _BYTES_AT_ONCE = 128, 1 << 27
+_DAY = 86_400  # seconds
 _COMPARED, _SHORT = 10, 0.9  # a recording is short if it is under this share of each of that many before it
 
 
@@ -44,19 +44,22 @@ class Watcher:
         feature: object,
         device: str,
         once: bool,
+        keep_days: float | None = None,
     ):
         self.run, self.root, self.history, self.targets, self.stale_after = run, root, history, targets, stale_after
         self._load = lambda: load(run, feature=feature, persist=persist, date_order=date_order, device=device)
         self.monitor, self.lock, self._once = self._load(), threading.Lock(), once
         _ = self.monitor.extractor  # a feature whose code is missing must stop the watch, not make files unreadable
+        self._keep_days = keep_days
         self.scored = 0  # recordings newly judged
         self._failure: str | None = None  # why the last step failed
         self._unread: dict[str, str] = {}  # by path, why it could not be read for now
         self._name_machines()
         self._scanner = Scanner(root, history.files_in, history.path)
         self.arrivals = Arrivals(root, lambda path: self._names.machine(path), date_order)
-        self._live_from = 0 if history.setting("folder") else math.inf  # what a first look finds has not just come
         self._check_folder()
+        self._began = history.setting("began") or 0  # the files from before the first start have not just come
+        welcome(history, targets)
 
     def _check_folder(self) -> None:
         before = self.history.setting("folder")
@@ -65,11 +68,14 @@ class Watcher:
                 raise UsageError(
                     f"{self.history.path} is the history of {os.fsdecode(before)}. Give another --history."
                 )
-            self.history.set("folder", own)
+            with self.history.transaction():
+                self.history.set("folder", own)
+                if not before:
+                    self.history.set("began", time.time())
 
     def _name_machines(self) -> None:
         updates = versions.in_force(versions.versions(self.run))
-        added = {name for each in updates if each.action == "add" for name in each.clips}
+        added = {name for each in updates if each.action == "add" or each.copies for name in each.clips}
         self._names = Names(self.monitor.model.ids, self.root.as_posix(), added)
 
     def needed(self, id_: str | None) -> int:
@@ -109,18 +115,19 @@ class Watcher:
         new = [
             each for each in versions.versions(self.run) if (before or 1) < each.number <= self.monitor.model.version
         ]
-        for machine, id_ in self._register(set()).items():
-            if id_:
-                with self.history.transaction():
-                    if starts := clear(self.history, self.monitor, self.root, machine, id_, self.needed(id_), new):
-                        self._replay(machine, starts, id_)
-        self.history.set("version", self.monitor.model.version)
+        ids = {machine: id_ for machine, id_ in self._register(set()).items() if id_}
+        with self.history.transaction():
+            for version in new:
+                if version.label:
+                    self.history.add_label(version.label, None if version.undoes else version.number)
+            for machine, id_ in ids.items():
+                if starts := clear(self.history, self.monitor, self.root, machine, id_, self.needed(id_), new):
+                    self._replay(machine, starts, id_)
+            self.history.set("version", self.monitor.model.version)
 
     def _is_complete(self, arrival: Arrival, new: Recording) -> bool:
         """Raises OSError if the file cannot be read for now."""
         location, statuses = self.root / arrival.path, {clip.status for clip in new.clips}
-        if new.problem and "cannot be read" in new.problem:
-            raise OSError(None, new.problem.partition("(")[2].removesuffix(")"))
         if stamp_of(status := location.stat()) != arrival.stamp:
             return False
         # One look cannot see for how long a file has been left alone, so it has to trust the share's clock.
@@ -136,27 +143,31 @@ class Watcher:
             return not short and not looks_unfinished(location, readable=True)
         return False
 
-    def _judge(self, arrivals: Sequence[Arrival], ids: dict[str, str | None]) -> None:
-        complete = []
-        for arrival, new in judging.judge(self.monitor, self.root, arrivals, ids):
-            self._unread.pop(arrival.path, None)
+    def _complete(self, arrivals: Sequence[Arrival], ids: dict[str, str | None]) -> Iterator[tuple[Arrival, Recording]]:
+        """Judge the files. Those that are unfinished, or cannot be read for now, go back to wait."""
+        wanted = {each.path: ids[each.machine] for each in arrivals if ids[each.machine]}
+        judged, failed = judging.verdicts_by_path(self.monitor, self.root, wanted)
+        for arrival in arrivals:
+            self._unread.pop(path := arrival.path, None)
             try:
-                if self._is_complete(arrival, new):
-                    complete.append((arrival, new))
+                new = judging.recording(arrival, judged.get(path), self.monitor.model.version)
+                if path not in failed and self._is_complete(arrival, new):
+                    yield arrival, new
                     continue
             except OSError as error:
-                if not (self.root / arrival.path).exists():
-                    continue
-                self._unread[arrival.path] = (
-                    f"{arrival.path} cannot be read ({error.strerror}). It will be tried again."
-                )
+                failed[path] = str(error.strerror)
+            if path in failed and (self.root / path).exists():
+                self._unread[path] = f"{path} cannot be read ({failed[path]}). It will be tried again."
             self.arrivals.put_back(arrival)
+
+    def _judge(self, arrivals: Sequence[Arrival], ids: dict[str, str | None]) -> None:
+        complete = list(self._complete(arrivals, ids))
         changed, scored = defaultdict[str, list[float]](list), 0
         with self.history.transaction():
             for arrival, new in complete:
                 # A recorder's clock may be wrong, but a newest file that has only just come shows that it works.
                 newest = self.history.value("SELECT recorded FROM machines WHERE name = ?", new.machine)
-                if newest and new.start > newest and arrival.seen > self._live_from:
+                if newest and new.start > newest and arrival.arrived > self._began:
                     new = new._replace(heard=max(new.heard, min(arrival.arrived, time.time())))
                 if starts := judging.keep(self.history, self.root, arrival, new):
                     changed[new.machine] += starts
@@ -172,7 +183,6 @@ class Watcher:
         self.take_up_updates()
         for path, stamp in self._scanner.poll():
             self.arrivals.found(path, stamp)
-        self._live_from = min(self._live_from, time.monotonic())
 
     def first_look(self) -> None:
         """Queue what has come while nothing watched, so that no state is announced without it."""
@@ -192,6 +202,19 @@ class Watcher:
             for arrival in arrivals:
                 self.arrivals.queue(arrival)
             raise
+
+    def forget_the_past(self) -> None:
+        """Once a day at most. The days count back from a machine's last recording, so a silent one keeps its last."""
+        now = time.time()
+        if not self._keep_days or self.arrivals or 0 <= now - (self.history.setting("thinned") or 0) < _DAY:
+            return
+        with self.history.transaction():
+            for name, last in self.history.rows(
+                "SELECT name, recorded FROM machines WHERE recorded AND id IS NOT NULL"
+            ):
+                self.history.forget_before(name, min(now, last) - _DAY * self._keep_days)
+            self.history.forget_files(now - _DAY * self._keep_days, self.root)
+            self.history.set("thinned", now)
 
     def announce(self) -> bool:
         """A machine whose files are still being worked through waits, so that its past raises no notifications."""

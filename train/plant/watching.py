@@ -18,6 +18,7 @@ from featstore.internal.extras import needs_extra
 from featstore.internal.paths import check_local
 from train.errors import TrainError
 from train.files import Location, listed
+from train.plant import feedback
 from train.plant.history import History
 from train.plant.machines import Machine, events_of
 from train.plant.notifying import Target
@@ -74,6 +75,7 @@ def _catch_up(watcher: Watcher) -> None:
     while watcher.arrivals:
         watcher.work()
     watcher.announce()
+    watcher.forget_the_past()
     for target in watcher.targets:
         target.deliver(watcher.history, set())
 
@@ -94,6 +96,7 @@ def _keep_watching(watcher: Watcher, stop: threading.Event, on_change: Callable[
                 watcher.work()
                 if watcher.announce() and on_change:
                     on_change(_plant(watcher))
+                watcher.forget_the_past()
         except sqlite3.Error as error:
             failure = _cannot_write(watcher.history.path, error)
         except Exception as error:  # nothing ends the watch: the dashboard and the notifications say what is wrong
@@ -114,6 +117,8 @@ def watch(
     port: int = 8000,
     persist: int | None = None,
     stale_after: float | None = None,
+    retire: str | Sequence[str] = (),
+    keep_days: float | None = None,
     date_order: DateOrder | None = None,
     feature: Any = None,
     device: str = "auto",
@@ -122,7 +127,8 @@ def watch(
     """Judge each new recording under ``folder`` and serve the dashboard, until SIGTERM or Ctrl-C.
 
     With ``once``, judge what is there and return. ``notify`` are Apprise's URLs. A machine is ``no-data`` after
-    ``stale_after`` minutes without a recording; by default that follows its recorder's rhythm.
+    ``stale_after`` minutes without a recording; by default that follows its recorder's rhythm. The machines in
+    ``retire`` are ``off`` until they send a recording again. ``keep_days`` deletes older verdicts from the history.
 
     Raises:
         FeatstoreError: The run, the folder, the history, a URL or the address cannot be used.
@@ -132,6 +138,8 @@ def watch(
         raise UsageError(f"{folder} is not a folder. Give the one that holds a subfolder per machine.")
     if stale_after is not None and not stale_after > 0:
         raise UsageError(f"--stale-after is {stale_after:g}, but must be a number of minutes above 0.")
+    if keep_days is not None and not keep_days > 0:
+        raise UsageError(f"--keep-days is {keep_days:g}, but must be above 0.")
     read_settings(run)
     targets = [Target(number, url) for number, url in enumerate(listed(notify), 1)]
     if not once:
@@ -141,10 +149,12 @@ def watch(
         service = Service("train watch", host, port)
     with _only_writer(Path(run, HISTORY) if history is None else Path(history)) as opened:
         options: dict[str, Any] = {"persist": persist, "date_order": date_order, "device": device, "once": once}
-        options["feature"] = feature
+        options |= {"feature": feature, "keep_days": keep_days}
         watcher = Watcher(
             Path(run), Path(folder).absolute(), opened, targets, stale_after=stale_after and 60 * stale_after, **options
         )
+        for machine in listed(retire):
+            feedback.retire(watcher, machine, retired=True)
         if once:
             _catch_up(watcher)
             return _plant(watcher)

@@ -48,6 +48,29 @@ class _Joined:
         return self.parts[state].detector.score_confirmed(values, self.parts[state].state, learnt)
 
 
+def copy_of(model: TrainedDetector, original: str, name: str) -> TrainedDetector:
+    """A detector of one ID, ``name``, which judges exactly as ``model`` judges ``original``."""
+    index, old = model.ids.names.index(original), model.baseline
+    states = old.states_of(index).tolist()
+    baseline = replace(old, owners=np.zeros(len(states), np.intp), centres=old.centres[states])
+    if old.spectrum:
+        baseline.off_levels = cast(Values, old.off_levels)[[index]]
+        baseline.level_ranges = cast(Values, old.level_ranges)[states]
+        baseline.examples = cast(Values, old.examples)[states]
+    return replace(
+        model,
+        detector=cast(Detector, _Joined([_Part(model.detector, state) for state in (*states, UNKNOWN)])),
+        baseline=baseline,
+        ids=Ids([(name, model.ids.keys[index][1])]),
+        thresholds={name: model.thresholds[original]},
+        correlations={name: model.correlations.get(original, 0)},
+        shifts=model.shifts[states],
+        margins=model.margins[states],
+        usual=model.usual[[*states, UNKNOWN]],
+        confirmed={name: model.confirmed.get(original, ())},
+    )
+
+
 def with_machine(model: TrainedDetector, new: TrainedDetector) -> TrainedDetector:
     """``model`` with the only ID of ``new``, which takes the place of an ID of that name."""
     (key,), old, own = new.ids.keys, model.baseline, new.baseline
@@ -76,5 +99,5 @@ def with_machine(model: TrainedDetector, new: TrainedDetector) -> TrainedDetecto
         shifts=np.append(model.shifts, new.shifts),
         margins=np.append(model.margins, new.margins),
         usual=np.vstack([model.usual[:-1], new.usual[:-1], model.usual[-1:]]),
-        confirmed={**model.confirmed, name: ()},
+        confirmed={**model.confirmed, name: new.confirmed.get(key[0], ())},
     )

@@ -15,11 +15,11 @@ from featstore.internal.paths import make_folder
 from train.errors import TrainError
 from train.files import Location, Weights, checksum, reporting_damage, write_weights
 from train.runs.folder import UPDATES, read_settings
-from train.runs.joining import with_machine
+from train.runs.joining import copy_of, with_machine
 from train.runs.trained import Confirmation, TrainedDetector
 from train.wording import counted, series
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks a version's ``copies`` and ``label``
 _REMEDY = "Restore it, or delete it and all later updates."
 Action = Literal["confirm", "replace", "add", "undo"]
 
@@ -31,6 +31,8 @@ class Version:
     action: Action
     clips: dict[str, int] = field(default_factory=dict)  # how many were learnt, by ID
     undoes: int | None = None
+    copies: str | None = None  # the ID whose baseline this version's machine shared until now, and starts from
+    label: dict[str, Any] | None = None  # the click on the dashboard that made it, so that no kill can part the two
 
     def __str__(self) -> str:
         learnt = series([f"{counted(count, 'clip')} of {name}" for name, count in self.clips.items()] or [""])
@@ -62,7 +64,7 @@ def latest_number(run: Location) -> int:
 
 def _document(run: Location, number: int) -> dict[str, Any]:
     with reporting_damage(path := _path(run, number), _REMEDY), safe_open(path, "numpy") as file:
-        if (document := json.loads(file.metadata()["update"]))["format"] != FORMAT_VERSION:
+        if (document := json.loads(file.metadata()["update"]))["format"] > FORMAT_VERSION:
             raise TrainError(f"{path} has format {document['format']}, which this version cannot read. Upgrade it.")
         return document
 
@@ -117,6 +119,8 @@ def load_latest(run: Location, device: str, own_model: Any = None) -> TrainedDet
         with reporting_damage(_path(run, version.number), _REMEDY):
             for name, own, weights, hashes in _changes(run, version.number, identity):
                 fitted.update(hashes)
+                if version.copies:
+                    model = with_machine(model, copy_of(model, version.copies, name))
                 if version.action == "confirm":
                     added = Confirmation(learnt=weights, **own)
                     model = replace(model, confirmed={**model.confirmed, name: (*model.confirmed.get(name, ()), added)})
