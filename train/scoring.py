@@ -53,6 +53,7 @@ def score(
     *,
     id: str | None = None,
     persist: int | None = None,
+    model: Any = None,
     feature: Any = None,
     report: Location | None = None,
     date_order: DateOrder | None = None,
@@ -74,7 +75,7 @@ def score(
     page = None if report is None else Path(report)
     if page and (page.suffix.lower() not in (".html", ".htm") or not page.parent.is_dir()):
         raise UsageError(f"--report is {report}, but must be a file that ends in .html, in a folder that exists.")
-    monitor = load(run, feature=feature, persist=persist, date_order=date_order, device=device)
+    monitor = load(run, model=model, feature=feature, persist=persist, date_order=date_order, device=device)
     id = monitor.resolve_id(id) if live or id else None
     verdicts: deque[Verdict] = deque(maxlen=_LIVE_WINDOWS if live else None)
     worst: list[Verdict] = []

@@ -161,6 +161,7 @@ def update(
     *,
     id: str | None = None,
     replace: bool = False,
+    model: Any = None,
     feature: Any = None,
     device: str = "auto",
 ) -> Version:
@@ -172,7 +173,7 @@ def update(
     Raises:
         FeatstoreError: The detector cannot be updated, or a recording cannot be used. Nothing is changed then.
     """
-    monitor = load(run, feature=feature, device=device)
+    monitor = load(run, model=model, feature=feature, device=device)
     clips = (clip for _, clip in monitor.clips(paths, id if id in monitor.ids else None))
     return learn(run, monitor, clips, id, afresh=replace)
 

@@ -8,6 +8,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 from featstore import AudioError, UsageError
@@ -41,13 +42,16 @@ class Watcher:
         persist: int | None,
         stale_after: float | None,
         date_order: DateOrder | None,
+        model: object = None,
         feature: object,
         device: str,
         once: bool,
         keep_days: float | None = None,
     ):
         self.run, self.root, self.history, self.targets, self.stale_after = run, root, history, targets, stale_after
-        self._load = lambda: load(run, feature=feature, persist=persist, date_order=date_order, device=device)
+        self._load = partial(
+            load, run, model=model, feature=feature, persist=persist, date_order=date_order, device=device
+        )
         self.monitor, self.lock, self._once = self._load(), threading.Lock(), once
         _ = self.monitor.extractor  # a feature whose code is missing must stop the watch, not make files unreadable
         self._keep_days = keep_days

@@ -120,6 +120,7 @@ def watch(
     retire: str | Sequence[str] = (),
     keep_days: float | None = None,
     date_order: DateOrder | None = None,
+    model: Any = None,
     feature: Any = None,
     device: str = "auto",
     on_change: Callable[[Plant], None] | None = None,
@@ -150,6 +151,7 @@ def watch(
     with _only_writer(Path(run, HISTORY) if history is None else Path(history)) as opened:
         options: dict[str, Any] = {"persist": persist, "date_order": date_order, "device": device, "once": once}
         options |= {"feature": feature, "keep_days": keep_days}
+        options["model"] = model
         watcher = Watcher(
             Path(run), Path(folder).absolute(), opened, targets, stale_after=stale_after and 60 * stale_after, **options
         )
