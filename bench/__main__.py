@@ -174,6 +174,15 @@ def watch(
 
 
 @app.command()
+def soak_watch(kills: Annotated[int, Option(min=1)] = 1000) -> None:
+    """Kill train watch at random moments, and check that its history and messages equal an undisturbed one's."""
+    from bench import soak_watch
+
+    with _scratch() as work:
+        _publish("soak-watch", None, [soak_watch.section(work, kills)])
+
+
+@app.command()
 def cluster(data: Data = None, rounds: Rounds = 3) -> None:
     """A build on Dask workers beside a local one, and the coordinator's cost per clip."""
     from bench import cluster
