@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import av
 import numpy as np
 import soundfile
 import soxr
@@ -54,14 +55,15 @@ def _saved(suffix: str = "wav", sr: int = SR, decibels: float = 0, through: int 
     return record
 
 
-def _aac(y: Audio, stem: Path) -> None:
-    import av
+def _encoded(suffix: str, codec: str, sr: int = SR, **options: Any) -> Recorder:
+    def record(y: Audio, stem: Path) -> None:
+        with av.open(f"{stem}.{suffix}", "w") as file:
+            track: Any = file.add_stream(codec, sr, layout="mono", **options)
+            frame = av.AudioFrame.from_ndarray(soxr.resample(y, SR, sr)[None] if sr != SR else y[None], "flt", "mono")
+            frame.sample_rate, frame.pts = sr, 0
+            file.mux(track.encode(frame) + track.encode(None))
 
-    with av.open(f"{stem}.m4a", "w") as file:
-        track = file.add_stream("aac", SR, layout="mono")
-        frame = av.AudioFrame.from_ndarray(y[None], "flt", "mono")
-        frame.sample_rate, frame.pts = SR, 0
-        file.mux(track.encode(frame) + track.encode(None))
+    return record
 
 
 RECORDERS: dict[str, Recorder] = {
@@ -70,7 +72,8 @@ RECORDERS: dict[str, Recorder] = {
     "32 kHz": _saved(sr=32_000),
     "MP3": _saved("mp3"),
     "Ogg": _saved("ogg"),
-    "AAC": _aac,
+    "AAC": _encoded("m4a", "aac"),
+    **{f"Opus, {k} kbit/s": _encoded("webm", "libopus", 48_000, options={"b": f"{k}k"}) for k in (96, 64, 32)},
     **{f"gain {decibels:+} dB": _saved(decibels=decibels) for decibels in (1, 3, -3, 9)},
     "nothing above 4 kHz": _saved(through=8000),
 }
@@ -92,6 +95,7 @@ def baselines(training: list[Audio], faulty: list[Audio]) -> dict[str, list[Audi
         "1 of 30 is faulty": [*thirty[:9], faulty[-1], *thirty[10:]],
         "1 of 30 stands still": [*thirty[:9], *standing_still(1), *thirty[10:]],
         "1 of 30 is a 45 ms stub": [*thirty[:9], thirty[9][:2000], *thirty[10:]],
+        "90 clips, each also 1 dB louder": [*training[::2], *(1.12 * y for y in training[::2])],
         "one 56 s file among 2 s clips": [*thirty, np.concatenate(training[1:57:2])],
     }
 
@@ -110,7 +114,10 @@ def shares(monitor: train.Monitor, folder: Path) -> dict[str, float]:
 def _rows(data: Path, work: Path, models: list[str]) -> Iterator[list[str]]:
     training, healthy, faulty = gear(data)
     parts = {"healthy": healthy, "faulty": faulty[:-1]}  # the last one spoils a baseline
-    tests = {r: [recorded(clips, work / r / part, r) for part, clips in parts.items()] for r in RECORDERS}
+    tests = {
+        r: [recorded(clips, work / r.replace("/", " per ") / part, r) for part, clips in parts.items()]
+        for r in RECORDERS
+    }
     for number, (name, clips) in enumerate(baselines(training, faulty).items()):
         monitors = [train.load(fit(clips, work / f"plant{number}", model)) for model in models]
         for recorder in list(RECORDERS)[: 1 if number else None]:

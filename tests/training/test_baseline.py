@@ -12,6 +12,7 @@ import train
 from bench import plant
 from tests.support import SR, write
 from tests.training.conftest import rows
+from train.baseline import takes
 
 pytestmark = pytest.mark.usefixtures("no_report")
 
@@ -68,6 +69,27 @@ def test_one_odd_clip_is_named_and_changes_nothing(odd, state, healthy, faulty, 
     assert (left_out(), ": 0.wav" in caplog.text, monitor.model.lengths) == ({"0.wav": state}, True, (1, 1, 1))
     assert statuses(monitor, faulty) == {"anomalous": 10}
     assert statuses(monitor, healthy)["normal"] >= 36
+
+
+def test_twins_of_the_training_clips_do_not_tighten_the_threshold(healthy):
+    clips = list(map(machine, range(30)))
+    monitor = fit([*clips, *(1.05 * y for y in clips)])
+    assert statuses(monitor, healthy)["normal"] >= 36
+
+
+def test_clips_of_one_take_do_not_test_each_other():
+    rng = np.random.default_rng(0)
+    values = np.repeat(rng.standard_normal((4, 24)), 15, 0) + 0.5 * rng.standard_normal((60, 24))
+    assert takes.find(values[:60].astype("f")) == [slice(start, start + 15) for start in range(0, 60, 15)]
+    assert takes.find(rng.permutation(values[:60].astype("f"))) == []
+
+
+def test_a_codec_that_the_training_audio_had_too_is_not_undone(real):
+    training, healthy, _ = plant.gear(real)
+    store = featstore.build(plant.recorded(training[::2], Path("gear"), "Opus, 32 kbit/s"), features="logmel")
+    monitor = train.load(train.run(store.stores[0].path, model="signature").folder)
+    verdicts = list(monitor.files(plant.recorded(healthy[::3], Path("new"), "Opus, 32 kbit/s")))
+    assert np.median([verdict.level for verdict in verdicts]) < 0.3
 
 
 def test_trusted_clips_stay_however_odd(faulty):

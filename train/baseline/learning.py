@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from featstore import Clip
-from train.baseline import screening, states
+from train.baseline import screening, states, takes, twins
 from train.baseline.baseline import Baseline
 from train.baseline.lengths import odd_lengths
 from train.baseline.recorder import Spectrum, gain_between
@@ -47,9 +47,10 @@ class Member(NamedTuple):
 
 
 def _views(source: Source, clips: Sequence[Clip]) -> dict[str, Values]:
-    names = ["mean"] if source.recipe.vector else list(_SCREENED)
+    makers = VIEWS | {"grain": twins.grain}
+    names = ["mean"] if source.recipe.vector else [*_SCREENED, "grain"]
     levels = (in_decibels(value, source.recipe) for value in source.read(clips))
-    rows = [[VIEWS[name](clip) for name in names] for clip in levels]
+    rows = [[makers[name](clip) for name in names] for clip in levels]
     return {name: np.stack(view) for name, view in zip(names, zip(*rows, strict=True), strict=True)}
 
 
@@ -104,6 +105,19 @@ def _model_recorder(baseline: Baseline, source: Source, members: Sequence[Member
     baseline.deviations = deviations[:: -(-len(deviations) // _DEVIATIONS)]
 
 
+def _regrouped(members: Sequence[Member], means: Values, originals: NDArray[np.intp]) -> list[Member]:
+    """Clips that are too alike to test each other get one group: those of a take, and twins."""
+    groups = [member.clip.group for member in members]
+    for state in {member.state for member in members}:
+        own = [i for i, member in enumerate(members) if (member.state, member.role) == (state, "learnt")]
+        own = [i for i in own if originals[i] == i]
+        if 0 < len(own) <= takes.MOST_CLIPS and len({groups[i] for i in own}) == len(own):
+            for take in takes.find(means[own]):
+                for i in own[take]:
+                    groups[i] = groups[own[take.start]]
+    return [m._replace(clip=m.clip._replace(group=groups[i])) for m, i in zip(members, originals, strict=True)]
+
+
 def _trusted(clips: Sequence[Clip], patterns: Sequence[str]) -> NDArray[np.bool_]:
     trusted = np.array([clip.domain == "target" for clip in clips])
     for pattern in patterns:
@@ -120,7 +134,7 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
         _views(source, clips),
         np.array(ids.indices(clips)),
     )
-    means = views["mean"]
+    means, originals = views["mean"], twins.originals(list(map(source.fingerprint, clips)), views.pop("grain", None))
     trusted, apart = _trusted(clips, trust), dict[int, Role]()
     off_levels = np.full(len(ids), np.nan, np.float32)
     spread = np.median(abs(means - np.median(means, 0)), 0)
@@ -152,12 +166,12 @@ def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str])
     for name in views.keys() & {"mean", "loudest"}:
         views[name] -= np.outer(gain, spectrum.response) if spectrum else 0
     same_unit = source.recipe.feature.bands is not None and not source.recipe.vector
-    each = (_SCREENED[n] * screening.misfit(v, in_state, owner[running], same_unit=same_unit) for n, v in views.items())
-    misfit = np.max(list(each), 0)
+    about = in_state, owner[running], originals[running]
+    misfit = np.max([_SCREENED[n] * screening.misfit(v, *about, same_unit=same_unit) for n, v in views.items()], 0)
     members = [Member(clip, apart.get(i, "learnt")) for i, clip in enumerate(clips)]
     for row, (i, role) in enumerate(zip(running.tolist(), _roles(misfit, in_state, trusted[running]), strict=True)):
         members[i] = Member(clips[i], role, int(in_state[row]), float(misfit[row]), float(gain[row]))
     if ranges is not None:
         baseline.level_ranges = ranges[used]
         _model_recorder(baseline, source, [members[i] for i in running], views["mean"])
-    return baseline, members
+    return baseline, _regrouped(members, means, originals)

@@ -28,11 +28,11 @@ def _whitener(vectors: Values, floor: float, power: float) -> Values:
     return neighbours.whitener(vectors.T @ vectors / len(vectors), floor + vectors.shape[1] / len(vectors) / 10, power)
 
 
-def _round(vectors: Values, states: Indices, ids: Indices, trusted: NDArray[np.bool_]) -> Values:
+def _round(vectors: Values, states: Indices, ids: Indices, originals: Indices, trusted: NDArray[np.bool_]) -> Values:
     """Rebuild each clip from others, as ``signature`` does, but not from those that may share a fault with it.
 
-    Those are the clips of its own machine that are nearest to it, or not trusted. Another machine's clip that sounds
-    alike shows a shared background.
+    Those are its twins, and the clips of its own machine that are nearest to it or not trusted. Another machine's clip
+    that only sounds alike shows a shared background.
     """
     centred = vectors - np.stack([vectors[trusted & (states == state)].mean(0) for state in np.unique(states)])[states]
     bank = np.arange(len(vectors))[:: -(-len(vectors) // _BANK)]
@@ -41,7 +41,8 @@ def _round(vectors: Values, states: Indices, ids: Indices, trusted: NDArray[np.b
     skipped = np.ceil(_SKIPPED * np.bincount(ids[bank], minlength=len(in_bank))).astype(int) + 1  # and itself
 
     def hide(rows: slice, distances: Values) -> None:
-        distances[(ids[rows, None] == ids[bank]) & ~trusted[bank]] = np.inf
+        twin = (originals[rows, None] == originals[bank]) & (np.arange(len(ids))[rows, None] != bank)
+        distances[twin | ((ids[rows, None] == ids[bank]) & ~trusted[bank])] = np.inf
         for id_ in np.unique(ids[rows]):
             cells, skip = np.ix_(ids[rows] == id_, ids[bank] == id_), skipped[id_]
             if (own := distances[cells]).shape[1] > skip:
@@ -57,8 +58,11 @@ def _round(vectors: Values, states: Indices, ids: Indices, trusted: NDArray[np.b
     return _robust_deviations(distances - _LOCALITY * distances[bank][nearest[:, :_LOCAL_SIZE]].mean(1), states)
 
 
-def misfit(view: Values, states: Indices, ids: Indices, *, same_unit: bool) -> Values:
-    """Each clip's distance from the rest, in robust standard deviations of its state. States count from 0."""
+def misfit(view: Values, states: Indices, ids: Indices, originals: Indices, *, same_unit: bool) -> Values:
+    """Each clip's distance from the rest, in robust standard deviations of its state. States count from 0.
+
+    Clips with the same number in ``originals`` are twins.
+    """
     sizes = np.bincount(states)[states]
     if sizes.max() < _FEWEST_CLIPS:
         return np.zeros(len(states), np.float32)
@@ -66,5 +70,5 @@ def misfit(view: Values, states: Indices, ids: Indices, *, same_unit: bool) -> V
     medians = np.stack([np.median(view[states == state], 0) for state in np.unique(states)])
     scores = _robust_deviations(np.log(np.square(view - medians[states]).sum(1) + 1e-12), states)
     for share in _TRUSTED:
-        scores = _round(view, states, ids, scores <= max(float(np.quantile(scores, share)), 0))
+        scores = _round(view, states, ids, originals, scores <= max(float(np.quantile(scores, share)), 0))
     return np.where(sizes >= _FEWEST_CLIPS, scores, 0)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
-from itertools import groupby, islice
+from itertools import compress, groupby, islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple, get_args
 
@@ -20,9 +20,11 @@ from featstore.internal.names import DEFAULT_ID
 from featstore.internal.paths import is_url
 from train.baseline.lengths import LENGTH_SLACK
 from train.baseline.persistence import Rule, rule_for
+from train.baseline.usual import UsualLevels
 from train.clips.ids import UNKNOWN, without_dates
+from train.clips.levels import Values
 from train.clips.source import UNFINISHED, Source
-from train.detectors import Explanation
+from train.detectors import Explanation, regions
 from train.files import Location, listed
 from train.monitor import events
 from train.monitor.verdicts import Verdict
@@ -140,6 +142,14 @@ class Monitor:
         problem = f"lasts {length:.2g} s, but the training clips lasted {shortest:.3g} s or more"
         return replace(verdict, status="too-short", problem=problem, level=None) if factor * length < shortest else None
 
+    def _assess(self, values: list[Values], ids: list[int], lossy: list[bool]) -> list[Assessment]:
+        """Undoing a codec harms if the training audio had the same one. So a lossy clip is also scored as it is."""
+        found = self.model.assess(values, ids, lossy)
+        again = list(compress(range(len(values)), lossy))
+        for i, plain in zip(again, self.model.assess([values[i] for i in again], [ids[i] for i in again]), strict=True):
+            found[i] = plain if plain.status == "normal" and plain.score < found[i].score else found[i]
+        return self.model.with_levels(found)
+
     def _assessed(self, verdict: Verdict, assessment: Assessment, index: int) -> Verdict:
         score = None if assessment.status == "off" else assessment.score
         verdict = replace(
@@ -149,8 +159,10 @@ class Monitor:
             verdict = replace(verdict, state=self.model.baseline.name(assessment.prepared.state))
         if verdict.status != "anomalous":
             return verdict
-        verdict = replace(verdict, value=assessment.prepared.value)  # so that lost bands are not blamed
-        verdict = replace(verdict, where=self.model.where(self.explain(verdict), index, verdict.start, verdict.end))
+        clip, usual = assessment.prepared, UsualLevels(*self.model.usual[assessment.prepared.state])
+        explanation = self.model.detector.explain(self.model.baseline.at_usual_gain(clip), clip.state, usual)
+        where = regions.find(explanation, usual, self.model.recipe, verdict.start, verdict.end)
+        verdict = replace(verdict, value=clip.value, where=where)  # so that lost bands are not blamed
         # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
         return self._too_short(verdict, LENGTH_SLACK) or verdict
 
@@ -164,7 +176,7 @@ class Monitor:
             verdicts = list(map(self.unscored, batch))
             judged = [(i, v.value) for i, v in enumerate(verdicts) if v.value is not None and v.status == "anomalous"]
             ids, lossy = [batch[i].position for i, _ in judged], [batch[i].clip.lossy for i, _ in judged]
-            assessments = self.model.with_levels(self.model.assess([value for _, value in judged], ids, lossy))
+            assessments = self._assess([value for _, value in judged], ids, lossy)
             for (i, _), assessment in zip(judged, assessments, strict=True):
                 verdicts[i] = self._assessed(verdicts[i], assessment, batch[i].position)
             for verdict in verdicts:
