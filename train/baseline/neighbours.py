@@ -38,7 +38,7 @@ def left_out(distances: Values) -> Values:
 
 def rebuild(points: Values, bank: Values, count: int, hide: Hide | None = None) -> tuple[NDArray[np.intp], Values]:
     """Each point's neighbours, nearest first, and their weights. ``hide`` may set distances to infinity."""
-    halves = np.square(bank).sum(1) / 2
+    halves = np.vecdot(bank, bank) / 2
     nearest, weights = np.empty((len(points), count), np.intp), np.empty((len(points), count), np.float32)
     for start in range(0, len(points), _BLOCK):
         rows = slice(start, start + _BLOCK)
@@ -116,7 +116,8 @@ class Neighbours(NamedTuple):
         nearest, weights = rebuild(points, self.bank, self.n_neighbours[0], hide)
         residual = points - mixed(self.bank, nearest, weights)
         usual, n = self.bank_scores.mean(), len(self.bank)
-        nearby = np.mean([self.bank_scores[nearest[:, :size]].mean(1) for size in _LOCAL_SIZES], 0)
+        sizes = np.minimum(_LOCAL_SIZES, nearest.shape[1])
+        nearby = (self.bank_scores[nearest].cumsum(1)[:, sizes - 1] / sizes.astype(np.float32)).sum(1) / len(sizes)
         distances = np.square(residual @ self.whitener).sum(1)
         return np.log(distances + _TINY) - usual - _LOCALITY * n / (n + 20) * (nearby - usual), residual @ self.inverse
 

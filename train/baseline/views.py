@@ -21,7 +21,8 @@ def mean(frames: Values) -> Values:
 
 def loudest(frames: Values) -> Values:
     count = max(round(_LOUDEST_SHARE * len(frames)), 1)
-    return np.sort(np.ascontiguousarray(frames.T))[:, -count:].mean(1)
+    (ordered := frames.T.copy()).sort()
+    return ordered[:, -count:].mean(1)
 
 
 def spread(frames: Values) -> Values:

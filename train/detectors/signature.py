@@ -71,6 +71,7 @@ class Signature(Detector):
     def __init__(self, recipe: Recipe, names: Sequence[str]):
         self.recipe, self._names, spectrum = recipe, list(names), recipe.feature.bands
         self._same_unit = spectrum is not None and not recipe.vector
+        self._is_linear = bool(spectrum and spectrum.decibel_factor)
         self._centres: list[Values] = []  # per view, (IDs + 1, values)
         self._scorers: list[Neighbours] = []
         self._typical = self._spread = np.zeros(0, np.float32)  # of held-out scores: (IDs + 1, views), and (views,)
@@ -82,7 +83,7 @@ class Signature(Detector):
             while run := list(islice(vectors, _CLIPS_AT_ONCE)):
                 yield [in_decibels(np.stack(run), self.recipe)]
         else:
-            levels = (in_decibels(value, self.recipe) for value in values)
+            levels = (in_decibels(value, self.recipe) if self._is_linear else value for value in values)
             rows = ([VIEWS[name](clip) for name in self._names] for clip in levels)
             while part := list(islice(rows, _CLIPS_AT_ONCE)):
                 yield [np.stack(view) for view in zip(*part, strict=True)]
