@@ -6,9 +6,12 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import numpy as np
 import psutil
@@ -17,11 +20,13 @@ import soundfile
 
 import featstore
 import train
-from bench import report
+from bench import build, report
+from bench.serve import running
 from train.plant.health import Health, Judged
 from train.plant.history import History, Recording
 from train.plant.machines import note_latest
 from train.plant.scanning import stamp_of
+from train.runs.folder import HISTORY
 from train.wording import local
 
 _MACHINES, _RECORDINGS, _FILES, _INTERVAL = 100, 365 * 144, 5000, 600  # the last three are per machine
@@ -132,6 +137,39 @@ def measure(data: Path, work: Path) -> str:
         f"{_MACHINES} machines, {_MACHINES * _RECORDINGS:,} recordings in the history, {_MACHINES * _FILES:,} old files"
     )
     return report.table([title, ""], rows)
+
+
+def sweep_jobs(work: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
+    """For the sweep, whose ``work`` has ``data`` and a run ``signature``: every clip alarms, and is then confirmed."""
+    run, plant, now = shutil.copytree(work / "signature", work / "watching"), work / "plant", int(time.time())
+    (run / HISTORY).unlink(missing_ok=True)
+    (plant / "id_00").mkdir(parents=True)
+    for number, path in enumerate(files := sorted((work / "data").rglob("*.wav"))):
+        y, sr = soundfile.read(path)
+        whine = 0.3 * y.std() * np.sin(2 * np.pi * 3000 / sr * np.arange(len(y)))
+        soundfile.write(plant / "id_00" / _name(now - 60 * (len(files) - number)), y + whine, sr)
+
+    def command(*arguments: object) -> Callable[[], Any]:
+        return partial(build.python, "-m", "train", *arguments, rounds=1)
+
+    yield "`train score`, files that all alarm", command("score", run, plant)
+    yield "`train watch --once`, files that all alarm", command("watch", run, plant, "--once")
+    with running("train", "watch", run, plant) as server, requests.Session() as session:
+        session.headers["Origin"] = home = f"http://127.0.0.1:{server.port}"
+
+        def ask(method: str, route: str, **query: Any) -> Callable[[], Any]:
+            return lambda: session.request(method, home + route, params=query).raise_for_status()
+
+        with closing(History(run / HISTORY)) as history:
+            event = max((each for each, _ in history.events("id_00")), key=lambda each: each.alarms)
+        click = partial(ask, "POST", "/v1/label", machine="id_00", start=event.start, end=event.end)
+        yield "the dashboard, all machines", ask("GET", "/parts/plant")
+        yield "the dashboard, one machine", ask("GET", "/parts/machine", machine="id_00", span="year")
+        yield "the dashboard, its events", ask("GET", "/parts/events", machine="id_00")
+        yield "the dashboard, That was fine", click(label="fine")
+        yield "the dashboard, Undo", click(label="none")
+    yield "`train update`, a quarter of the files", command("update", run, *sorted(plant.rglob("*.wav"))[::4])
+    yield "`train score` after it, the files", command("score", run, work / "data")
 
 
 def section(data: Path, work: Path) -> str:
