@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import featstore
 import train
-from bench import build, report, sounds
+from bench import build, report, sounds, watching
 from bench.serve import running
 from bench.sounds import Case
 
@@ -113,7 +113,7 @@ def sections(tape: NDArray[np.int16], scratch: Path) -> Iterator[str]:
         sounds.write_files(tape, case, work / "data")
         audio = np.concatenate([sounds.clip(tape, case, clips + number) for number in range(clips)])
         soundfile.write(work / "long.wav", audio.ravel(), _SR)
-        for jobs in (_commands(work), _calls(work, audio)):
+        for jobs in (_commands(work), watching.sweep_jobs(work), _calls(work, audio)):
             for name, job in jobs:
                 begun = time.perf_counter()
                 result = job()
