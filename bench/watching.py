@@ -146,7 +146,7 @@ def sweep_jobs(work: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     (plant / "id_00").mkdir(parents=True)
     for number, path in enumerate(files := sorted((work / "data").rglob("*.wav"))):
         y, sr = soundfile.read(path)
-        whine = 0.3 * y.std() * np.sin(2 * np.pi * 3000 / sr * np.arange(len(y)))
+        whine = 2 * y.std() * np.sin(2 * np.pi * 3000 / sr * np.arange(len(y)))
         soundfile.write(plant / "id_00" / _name(now - 60 * (len(files) - number)), y + whine, sr)
 
     def command(*arguments: object) -> Callable[[], Any]:

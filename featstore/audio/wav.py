@@ -16,6 +16,7 @@ SHORT_TRAILER = 1 << 12  # bytes
 _LONGEST_TEXT = 1 << 20
 _LARGEST_CHUNK = 1 << 24  # other than the samples
 _MOST_CHUNKS, _LONGEST_TAG = 256, 1 << 16
+_UNCOMPRESSED = (1, 3, 0xFFFE)  # the encodings PCM, float and extensible
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TEXT_OR_PADDING = re.compile(rb"(?:[\t\n\r -~\0\x1a\xfe\xff]|[\xc2-\xf4][\x80-\xbf]{1,3})*+")
 
@@ -115,12 +116,32 @@ def locate_samples(stream: IO[bytes]) -> tuple[Header, int, int] | None:
     return header, start, size if size - end > _LONGEST_TEXT or continues_sound(before, trailer, header) else end
 
 
+def rate_and_channels(stream: IO[bytes]) -> tuple[int, int] | None:
+    """What a WAV file of uncompressed samples states. None for any other file."""
+    if not MAGIC.match(stream.read(12)) or (header := read_header(stream)).length is None or len(header.format) < 16:
+        return None
+    encoding, channels, sr = struct.unpack_from("<HHI", header.format)
+    return (sr, channels) if channels and encoding in _UNCOMPRESSED else None
+
+
+def _pcm16_shape(header: Header) -> tuple[int, int] | None:
+    """The rate and the number of channels, if the samples are 16-bit integers."""
+    if len(header.format) < 16:
+        return None
+    encoding, channels, sr, frame, bits = struct.unpack_from("<HHI4xHH", header.format)
+    return (sr, channels) if (encoding, frame, bits) == (1, 2 * channels, 16) and 0 < channels <= 8 else None
+
+
+def is_pcm16(data: bytes) -> bool:
+    stream = io.BytesIO(data)
+    return bool(MAGIC.match(stream.read(12)) and _pcm16_shape(read_header(stream)))
+
+
 def view_pcm16(data: bytes) -> tuple[Samples, int] | None:
     """The samples and rate of a 16-bit WAV, with no copy and none of libsndfile's many calls back to Python."""
-    if not (found := locate_samples(io.BytesIO(data))) or len(found[0].format) < 16:
+    if not (found := locate_samples(io.BytesIO(data))) or not (shape := _pcm16_shape(found[0])):
         return None
-    header, start, end = found
-    encoding, channels, sr, frame, bits = struct.unpack_from("<HHI4xHH", header.format)
-    if (encoding, frame, bits) != (1, 2 * channels, 16) or not 0 < channels <= 8 or (end - start) % frame:
+    (header, start, end), (sr, channels) = found, shape
+    if (end - start) % header.frame_bytes:
         return None
     return np.frombuffer(data, "<i2", (end - start) // 2, start).reshape(-1, channels), sr

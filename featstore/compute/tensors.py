@@ -47,7 +47,7 @@ def extract(
         sr: The audio's sample rate.
         feature: A feature's name, or several names, which then share their intermediates.
         device: Where to compute and leave the result: ``auto``, ``cpu`` or ``cuda[:N]``. Default: where the audio is.
-        frontend: ``fft`` (the default on a CPU) or ``nnaudio`` (the default on CUDA).
+        frontend: ``fft`` or ``nnaudio``. Default: ``fft`` on a CPU, and on a GPU whichever is faster there.
         params: Parameters, such as ``n_mels=64``. Each applies to the features that have it.
 
     Returns:
@@ -116,11 +116,10 @@ def _resample(audio: Tensor, sr: int, rate: int) -> Tensor:
     return torch.from_numpy(np.stack([resample(row, sr, rate) for row in rows])).view(*audio.shape[:-1], -1)
 
 
-def _finite(computed: list[Frames]) -> list[Frames]:
-    """Raise if the audio was not finite. That shows in the values, which are fewer than the samples."""
-    if not all(math.isfinite(frames.values.sum()) for frames in computed):
+def _check_finite(sums: list[Tensor]) -> None:
+    """Raise if the audio was not finite. That shows in the sums of the values, which are fewer than the samples."""
+    if sums and not math.isfinite(sums[0] if len(sums) == 1 else torch.stack(sums).sum()):
         raise AudioError("The audio holds NaN, infinite or absurdly large samples.")
-    return computed
 
 
 def _for_each_batch(engine: Engine, function: Callable[[list[int]], None], lengths: Sequence[int]) -> None:
@@ -131,50 +130,62 @@ def _for_each_batch(engine: Engine, function: Callable[[list[int]], None], lengt
     list(engine.map(function, batches) if min(shares, len(batches)) > 1 else map(function, batches))
 
 
-def _compute(engine: Engine, samples: Tensor, lengths: Sequence[int] | None = None) -> list[Frames]:
-    """One batch's values as contiguous copies, which autograd accepts because they are made outside inference mode."""
-    computed = _finite(engine.compute(samples, lengths))
-    return [Frames(values.clone(memory_format=torch.contiguous_format), counts) for values, counts in computed]
-
-
-def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
-    """For each recipe, one tensor with the values of equally long clips (..., samples)."""
-    rows = audio.reshape(-1, audio.shape[-1])
+def _extract_rows(engine: Engine, rows: Tensor) -> list[Tensor]:
+    """For each recipe, the values of equally long clips (clips, samples), computed batch by batch."""
     outputs: list[Tensor] = []
+    sums: list[Tensor] = []
     lock = threading.Lock()
 
     def fill(batch: list[int]) -> None:
         span = slice(batch[0], batch[-1] + 1)
-        computed = [frames.values for frames in _finite(engine.compute(rows[span]))]
+        computed = [frames.values for frames in engine.compute(rows[span])]
         with lock, torch.inference_mode(False):
             if not outputs:
                 outputs.extend(new_values(values, len(rows), *values.shape[1:]) for values in computed)
         for output, values in zip(outputs, computed, strict=True):
             output[span] = values
+            sums.append(values.sum())
 
-    if rows.shape[0] == 1:  # a single clip skips the batching, for latency
-        outputs = [frames.values for frames in _compute(engine, rows)]
-    else:
-        _for_each_batch(engine, fill, [rows.shape[1]] * len(rows))
+    _for_each_batch(engine, fill, [rows.shape[1]] * len(rows))
+    _check_finite(sums)
+    return outputs
+
+
+def _extract_stack(engine: Engine, audio: Tensor) -> list[Tensor]:
+    """For each recipe, one tensor with the values of equally long clips (..., samples)."""
+    rows = audio if audio.ndim == 2 else audio.reshape(-1, audio.shape[-1])
+    if rows.shape[0] > 1:
+        outputs = _extract_rows(engine, rows)
+    else:  # for latency
+        outputs = [frames.values.contiguous() for frames in engine.compute(rows)]
+        _check_finite([output.sum() for output in outputs])
+    shapes = [
+        (*audio.shape[:-1], *out.shape[1 + each.vector :]) for out, each in zip(outputs, engine.recipes, strict=True)
+    ]
     return [
-        output.view(*audio.shape[:-1], *output.shape[1 + recipe.vector :])
-        for output, recipe in zip(outputs, engine.recipes, strict=True)
+        output if output.shape == shape else output.view(shape) for output, shape in zip(outputs, shapes, strict=True)
     ]
 
 
 def _extract_list(engine: Engine, clips: list[Tensor]) -> list[list[Tensor]]:
     """For each recipe, a list with the values of clips of any lengths."""
-    outputs: list[dict[int, Tensor]] = [{} for _ in engine.recipes]
+    done: list[tuple[list[int], list[Frames]]] = []
+    sums: list[Tensor] = []
 
     def fill(batch: list[int]) -> None:
         members = [clips[position] for position in batch]
         if len({(clip.dtype, clip.device) for clip in members}) > 1:
             members = [to_float(clip).to(engine.device) for clip in members]
         samples = torch.nn.utils.rnn.pad_sequence(members, batch_first=True)
-        computed = _compute(engine, samples, [len(clip) for clip in members])
-        for output, recipe, frames in zip(outputs, engine.recipes, computed, strict=True):
-            for position, values in zip(batch, frames.per_clip(), strict=True):
-                output[position] = values[0] if recipe.vector else values
+        computed = engine.compute(samples, [len(clip) for clip in members])
+        computed = [Frames(values.contiguous(), counts) for values, counts in computed]
+        done.append((batch, computed))
+        sums.extend(frames.values.sum() for frames in computed)
 
     _for_each_batch(engine, fill, [len(clip) for clip in clips])
+    _check_finite(sums)  # the first wait for a GPU, once all of its work is queued
+    outputs: list[dict[int, Tensor]] = [{} for _ in engine.recipes]
+    for batch, computed in done:
+        for output, recipe, frames in zip(outputs, engine.recipes, computed, strict=True):
+            output.update(zip(batch, frames.values[:, 0].unbind() if recipe.vector else frames.per_clip(), strict=True))
     return [[output[position] for position in range(len(clips))] for output in outputs]

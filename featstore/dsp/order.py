@@ -1,7 +1,6 @@
-"""Sorting and searching: the only primitives with a form per device.
+"""Sorting non-negative floats. On a CPU, NumPy's SIMD sort is ten times as fast as torch's."""
 
-NumPy's SIMD versions are 2 (``where``) to 10 (``sort``) times as fast as torch's on a CPU.
-"""
+import math
 
 import numpy as np
 import torch
@@ -9,16 +8,17 @@ from torch import Tensor
 
 
 def sort(x: Tensor) -> Tensor:
-    """Non-negative ``x`` sorted along its last axis."""
+    """``x`` sorted along its last axis."""
+    return torch.from_numpy(np.sort(x.numpy())) if x.is_cpu else x.sort().values
+
+
+def upper_median(x: Tensor) -> Tensor:
+    """The median (rows, 1) of each row's positive values: of two middle ones, the higher. NaN if it has none."""
     if not x.is_cpu:
-        return x.sort().values
-    # Non-negative floats order like their bit patterns, and integers sort faster.
-    bits = x.view(torch.int32) if x.dtype == torch.float32 else x
-    return torch.from_numpy(np.sort(bits.numpy())).view(x.dtype)
-
-
-def where_greater(a: Tensor, b: Tensor) -> Tensor:
-    """The flat indices, ascending, at which ``a > b``."""
-    if not a.is_cpu:
-        return (a > b).flatten().nonzero()[:, 0]
-    return torch.from_numpy(np.flatnonzero(a.numpy() > b.numpy()))
+        return x.neg().masked_fill_(x <= 0, math.nan).nanmedian(1, keepdim=True).values.neg_()
+    medians = np.full((len(x), 1), np.nan, np.float32)
+    for median, row in zip(medians, x.numpy(), strict=True):
+        if len(values := row[row > 0]):
+            values.view(np.int32).partition(len(values) // 2)  # their bit patterns order alike, and compare faster
+            median[0] = values[len(values) // 2]
+    return torch.from_numpy(medians)

@@ -17,7 +17,9 @@ from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 from starlette.requests import ClientDisconnect
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
+from featstore.audio import wav
 from featstore.audio.decode import Piece as Piece
 from featstore.audio.decode import decode_whole
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
@@ -31,6 +33,7 @@ from featstore.service.gate import Gate
 log = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _MOST_THREADS = 8
+_QUICK_BYTES = 1 << 20
 _STATUSES = {TooLongError: 413, AudioError: 422, UsageError: 400, FeatstoreError: 503}
 _REFUSALS = {
     400: "A parameter is wrong.",
@@ -40,6 +43,31 @@ _REFUSALS = {
     422: "The audio cannot be used; `detail` says why.",
     503: "Overloaded. Try again after `Retry-After` seconds.",
 }
+
+
+class _Connection(H11Protocol):
+    """Closes if a request's head is slow to arrive. h11 is the parser, because httptools holds a head of any size."""
+
+    _deadline: asyncio.TimerHandle
+
+    def _await_head(self) -> None:
+        last = self.cycle
+        self._deadline = self.loop.call_later(
+            limits.STALL_SECONDS, lambda: self.cycle is last and self.transport.close()
+        )
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._await_head()
+
+    def on_response_complete(self) -> None:
+        self._deadline.cancel()
+        self._await_head()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+        super().connection_lost(exc)
 
 
 async def _refuse(_: Request, error: Exception) -> Response:
@@ -113,15 +141,21 @@ class Service:
         def metrics() -> Response:
             return Response(exposition.generate_latest(self.registry), media_type=exposition.CONTENT_TYPE_PLAIN_0_0_4)
 
-    def post_audio(self, path: str, summary: str, answers: dict[str, Any] | None = None) -> Callable[[_T], _T]:
-        """The decorator for a route whose body is an audio file. ``answers`` are its media types, for the docs."""
+    def post_audio(
+        self, path: str, summary: str, answers: dict[str, Any] | None = None, **described: Any
+    ) -> Callable[[_T], _T]:
+        """The decorator for a route whose body is an audio file.
+
+        ``answers`` are its media types for the docs, and ``described`` is added to its OpenAPI operation.
+        """
         body = {
             "required": True,
             "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
         }
         responses: dict[int | str, Any] = {status: {"description": text} for status, text in _REFUSALS.items()}
         responses[200] = {"content": answers or {}}
-        return self.app.post(path, summary=summary, responses=responses, openapi_extra={"requestBody": body})  # type: ignore[return-value]
+        operation = {"requestBody": body, **described}
+        return self.app.post(path, summary=summary, responses=responses, openapi_extra=operation)  # type: ignore[return-value]
 
     def post_change(self, path: str, summary: str) -> Callable[[_T], _T]:
         """The decorator for a route that changes something. Without a token, only the service's own page may use it."""
@@ -132,10 +166,11 @@ class Service:
 
         return self.app.post(path, summary=summary, dependencies=[Depends(from_own_page)])  # type: ignore[return-value]
 
-    async def with_audio(self, request: Request, function: Callable[[Piece], _T]) -> _T:
+    async def with_audio(self, request: Request, function: Callable[[Piece], _T], *, quick: bool = False) -> _T:
         """``function`` of the request's audio, on one of the service's few threads.
 
-        The body is decoded within the limits, to ``.samples`` (samples, channels) at ``.sr``.
+        The body is decoded within the limits, to ``.samples`` (samples, channels) at ``.sr``. A ``quick`` function of
+        a short 16-bit WAV runs on the event loop, since handing it to a thread would take longer than the work.
         """
         claim: limits.Claim = request.scope["featstore.claim"]
         data = await _upload(request, claim)
@@ -149,6 +184,8 @@ class Service:
             claim.add(size=piece.samples.nbytes)
             return function(piece)
 
+        if quick and len(data) <= _QUICK_BYTES and wav.is_pcm16(data):
+            return work()
         return await asyncio.get_running_loop().run_in_executor(self._threads, work)
 
     def run(self) -> None:
@@ -164,7 +201,7 @@ class Service:
         config = uvicorn.Config(
             Gate(self.app, self._token, self.registry),
             lifespan="off",
-            http="h11",  # httptools would hold a request head of any size
+            http=_Connection,
             h11_max_incomplete_event_size=limits.HEAD_BYTES,
             ws="none",
             log_level="warning",

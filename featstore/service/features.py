@@ -4,7 +4,7 @@ import asyncio
 import io
 import os
 import re
-from concurrent.futures import Future
+from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -15,9 +15,10 @@ import orjson
 from fastapi import HTTPException, Request, Response
 from fastapi.responses import RedirectResponse
 from prometheus_client import Counter, Gauge, Histogram
+from starlette.datastructures import QueryParams
 
 from featstore.audio.decode import Piece
-from featstore.compute.clips import ClipFeatures, ClipPipeline
+from featstore.compute.clips import ClipFeatures, ClipPipeline, Pending
 from featstore.errors import AudioError, FeatstoreError, TooLongError, UsageError
 from featstore.features import DEFAULT_FEATURES, FEATURES
 from featstore.features.feature import Channel
@@ -32,30 +33,44 @@ from featstore.store.table import RECORD
 
 _NPY, _JSON = "application/x-npy", "application/json"
 _WARM_RATE = 16_000
+# As arguments of the route, FastAPI would spend a fifth of the event loop's time on reading them.
+_PARAMETERS = [
+    {"name": "name", "in": "path", "required": True, "schema": {"type": "string", "enum": list(FEATURES)}},
+    {"name": "sr", "in": "query", "schema": {"type": "integer"}},
+    {"name": "channel", "in": "query", "schema": {"type": "string", "default": "0"}},
+]
 
 
-def _options(name: str, query: dict[str, str]) -> tuple[int | None, Channel, dict[str, Any]]:
-    """The rate, the channel and the feature's parameters."""
+@lru_cache(maxsize=256)
+def _recipes(name: str, query_string: bytes) -> Callable[[int], Recipe]:
+    """Check a request's options. The result gives their recipe for a recording at some rate."""
     if name not in FEATURES:
         raise HTTPException(404, f"There is no feature '{name}'. Choose from {', '.join(FEATURES)}.")
+    query = dict(QueryParams(query_string))
     channel = query.pop("channel", "0")
     if not re.fullmatch(r"[0-9]{1,4}|mean", channel):
         raise UsageError(f"channel is '{channel}', but must be a number from 0, or 'mean'.")
+    picked: Channel = "mean" if channel == "mean" else int(channel)
     sr: Any = query.pop("sr", None)
     with suppress(TypeError, ValueError):  # text is refused later, with the limits
         sr = float(sr)
-    return sr, "mean" if channel == "mean" else int(channel), typed_parameters(name, query)
+    params = typed_parameters(name, query)
+
+    @lru_cache(maxsize=8)
+    def recipe(rate: int) -> Recipe:
+        return make_recipe(name, rate if sr is None else sr, params, channel=picked, source="The audio")
+
+    return recipe
 
 
-def _size(piece: Piece, recipe: Recipe) -> int:
-    """The bytes of the signal that the recipe takes, unless that or its frames would be beyond the limits."""
+def _check_size(piece: Piece, recipe: Recipe) -> None:
+    """Refuse audio whose resampled signal or whose frames would be beyond the limits."""
     samples = len(piece.samples) * recipe.sr // piece.sr
     if samples > limits.SAMPLES or recipe.feature.cost(samples) > limits.VALUES:
         raise TooLongError(
             f"With these parameters the audio has {samples:,} samples and {recipe.feature.cost(samples):,} values in "
             f"its frames. The limits are {limits.SAMPLES:,} and {limits.VALUES:,}."
         )
-    return 4 * samples
 
 
 def _wants_json(accept: str) -> bool:
@@ -66,12 +81,16 @@ def _wants_json(accept: str) -> bool:
     return weights[_JSON] > weights[_NPY]
 
 
+@lru_cache(maxsize=256)
+def _npy_header(shape: tuple[int, ...]) -> bytes:
+    np.lib.format.write_array_header_1_0(file := io.BytesIO(), {"descr": "<f4", "fortran_order": False, "shape": shape})
+    return file.getvalue()
+
+
 def _as_npy(values: Rows) -> bytes:
     if not np.isfinite(values).all():
         raise AudioError("The audio is too loud for these parameters: the values overflow.")
-    file = io.BytesIO()
-    np.save(file, np.ascontiguousarray(values))
-    return file.getvalue()
+    return b"".join([_npy_header(values.shape), np.ascontiguousarray(values, "<f4").data])
 
 
 def _as_json(npy: bytes) -> bytes:
@@ -95,45 +114,46 @@ def _add_features(service: Service, cache: Cache, device: str) -> None:
     for name in DEFAULT_FEATURES:  # so that the first request does not pay for the tables
         list(pipeline_for(make_recipe(name, _WARM_RATE, {})).run([("", lambda: [noise])]))
 
-    def find(piece: Piece, recipe: Recipe, claim: limits.Claim) -> bytes | Future[bytes]:
-        size, pipeline = _size(piece, recipe), pipeline_for(recipe)
-        try:
-            pending = pipeline.prepare("", piece)
-        except AudioError as error:
-            raise AudioError(f"The audio {error}.") from None
-        found = cache.get(place := key(pending.clip.content, recipe))
-        lookups.labels("miss" if found is None else "hit").inc()
-        if found is not None:
-            return found
+    async def answer(recipe: Recipe, pending: Pending, claim: limits.Claim) -> tuple[bytes, str]:
+        """The values as .npy, and whether they were a hit or a miss."""
+        place, pipeline = key(pending.clip.content, recipe), pipeline_for(recipe)
+        if place in cache and (found := await asyncio.to_thread(cache.get, place)):
+            return found, "hit"
 
         def keep(clip: ClipFeatures) -> bytes:
             cache.put(place, npy := _as_npy(clip.values[recipe.name]))
             return npy
 
-        claim.add(size=size)
-        return batcher.submit(pipeline, pending, keep)
+        if not pipeline.started:  # a GPU is checked first, which takes seconds
+            await asyncio.to_thread(pipeline.start)
+        claim.add(size=4 * pending.size)
+        return await asyncio.wrap_future(batcher.submit(pipeline, pending, keep)), "miss"
 
-    @service.post_audio("/v1/features/{name}", "Compute a feature of an audio file", {_NPY: {}, _JSON: {}})
-    async def features(name: str, request: Request, sr: str | None = None, channel: str = "0") -> Response:
+    @service.post_audio(
+        "/v1/features/{name}", "Compute a feature of an audio file", {_NPY: {}, _JSON: {}}, parameters=_PARAMETERS
+    )
+    async def features(request: Request) -> Response:
         """Answers float32 (frames, bins), or (193,) for `mixed`: as `.npy`, or as JSON if `Accept` prefers that.
 
         `sr` resamples, and `channel` is a number or `mean`. The feature's own parameters go in the query too, as in
         `n_mels=64`. The header `X-Cache` says `hit` or `miss`.
         """
-        rate, picked, params = _options(name, dict(request.query_params))
+        recipe_at = _recipes(request.path_params["name"], request.scope["query_string"])
 
-        def start(piece: Piece) -> bytes | Future[bytes]:
+        def prepare(piece: Piece) -> tuple[Recipe, Pending]:
             try:
-                recipe = make_recipe(
-                    name, piece.sr if rate is None else rate, params, channel=picked, source="The audio"
-                )
-                return find(piece, recipe, request.scope["featstore.claim"])
+                _check_size(piece, recipe := recipe_at(piece.sr))
+                try:
+                    return recipe, pipeline_for(recipe).prepare("", piece)
+                except AudioError as error:
+                    raise AudioError(f"The audio {error}.") from None
             except AudioError as error:  # whose remedies name the command's options
                 raise type(error)(re.sub(r"--(\w+) ?", r"?\1=", str(error))) from None
 
-        found = await service.with_audio(request, start)
-        headers = {"X-Cache": "miss" if isinstance(found, Future) else "hit", "Vary": "Accept"}
-        npy = await asyncio.wrap_future(found) if isinstance(found, Future) else found
+        recipe, pending = await service.with_audio(request, prepare, quick=True)
+        npy, result = await answer(recipe, pending, request.scope["featstore.claim"])
+        lookups.labels(result).inc()
+        headers = {"X-Cache": result, "Vary": "Accept"}
         if _wants_json(request.headers.get("accept", "")):
             return Response(await asyncio.to_thread(_as_json, npy), headers=headers, media_type=_JSON)
         return Response(npy, headers=headers, media_type=_NPY)
