@@ -107,10 +107,6 @@ class Baseline:
             quiet = Loudness.of(peaks).level < running.level - _PEAK_MARGIN_DB
         return Prepared(value, state, gain, bool(changed), cutoff, quiet, off and quiet)
 
-    def at_usual_gain(self, clip: Prepared) -> Values:
-        """The clip without a changed gain, so that an explanation shows what else differs."""
-        return self.spectrum.amplified(clip.value, -clip.gain) if self.spectrum and clip.gain_changed else clip.value
-
     def weights(self) -> Weights:
         arrays = {each.name: getattr(self, each.name) for each in fields(self)}
         return {_PREFIX + name: array for name, array in arrays.items() if isinstance(array, np.ndarray)}

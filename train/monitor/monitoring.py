@@ -20,11 +20,10 @@ from featstore.internal.names import DEFAULT_ID
 from featstore.internal.paths import is_url
 from train.baseline.lengths import LENGTH_SLACK
 from train.baseline.persistence import Rule, rule_for
-from train.baseline.usual import UsualLevels
 from train.clips.ids import UNKNOWN, without_dates
 from train.clips.levels import Values
 from train.clips.source import UNFINISHED, Source
-from train.detectors import Explanation, regions
+from train.detectors import Explanation
 from train.files import Location, listed
 from train.monitor import events
 from train.monitor.verdicts import Verdict
@@ -159,10 +158,8 @@ class Monitor:
             verdict = replace(verdict, state=self.model.baseline.name(assessment.prepared.state))
         if verdict.status != "anomalous":
             return verdict
-        clip, usual = assessment.prepared, UsualLevels(*self.model.usual[assessment.prepared.state])
-        explanation = self.model.detector.explain(self.model.baseline.at_usual_gain(clip), clip.state, usual)
-        where = regions.find(explanation, usual, self.model.recipe, verdict.start, verdict.end)
-        verdict = replace(verdict, value=clip.value, where=where)  # so that lost bands are not blamed
+        where = self.model.where(assessment.prepared, verdict.start, verdict.end)
+        verdict = replace(verdict, value=assessment.prepared.value, where=where)  # so that lost bands are not blamed
         # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
         return self._too_short(verdict, LENGTH_SLACK) or verdict
 

@@ -30,6 +30,7 @@ _UNKNOWN_MARGIN = 0.25  # for runs of format 1: small, so that a healthy machine
 _PLAIN = ("machine", "store", "bins", "recordings")
 _AT_ONCE = 64
 _RAISED = 0.5  # a level
+_BEYOND_GAINS = 3  # a level without the measured gain, at which no other gain is worth trying
 Status = Literal["normal", "anomalous", "off", "recorder-changed"]
 
 
@@ -112,7 +113,20 @@ class TrainedDetector:
     def _without(self, clip: Prepared, gain: float) -> Values:
         return self.baseline.spectrum.amplified(clip.value, -gain) if self.baseline.spectrum else clip.value
 
-    def _assessed(self, clip: Prepared, score: float, limit: float) -> Assessment:
+    def _level(self, score: float, state: int) -> float:
+        limit = self.thresholds[self.ids.names[self.baseline.owners[state]]].score
+        low, high = self.detector.to_even_scale(np.array([score, limit]))
+        return 1 - float((high - low) / self.margins[state])
+
+    def _scores_without_gain(self, clips: dict[int, Prepared]) -> dict[int, float]:
+        """With each clip's measured gain taken away: all of it if the recorder has changed, else what is tolerated."""
+        gains = (
+            c.gain if c.gain_changed else np.clip(c.gain, -GAIN_TOLERANCE_DB, GAIN_TOLERANCE_DB) for c in clips.values()
+        )
+        values = list(map(self._without, clips.values(), gains))
+        return dict(zip(clips, self._scores(values, [c.state for c in clips.values()]).tolist(), strict=True))
+
+    def _assessed(self, clip: Prepared, score: float, limit: float, without_gain: float) -> Assessment:
         """A change is put down to the recorder only if the clip is normal once that change is undone."""
         if clip.off:
             return Assessment("off", score, clip)
@@ -121,13 +135,15 @@ class TrainedDetector:
             return Assessment("normal", score, Prepared(clip.value, clip.state))
         normal: Status = "normal" if clip.cutoff is None else "recorder-changed"
         if clip.gain_changed:
-            if self._scores([self._without(clip, clip.gain)], [clip.state])[0] <= limit:
+            if without_gain <= limit:
                 return Assessment("recorder-changed", score, clip)
         elif score <= limit and not clip.quiet:
             return Assessment(normal, score, clip)
         elif self.baseline.spectrum and clip.state != UNKNOWN and not clip.quiet:
-            gains = [*TRIED_GAINS_DB, float(np.clip(clip.gain, -GAIN_TOLERANCE_DB, GAIN_TOLERANCE_DB))]
-            if self._scores([self._without(clip, gain) for gain in gains], [clip.state] * len(gains)).min() <= limit:
+            if without_gain > limit and self._level(min(score, without_gain), clip.state) < _BEYOND_GAINS:
+                tried = [self._without(clip, gain) for gain in TRIED_GAINS_DB]
+                without_gain = self._scores(tried, [clip.state] * len(tried)).min()
+            if without_gain <= limit:
                 return Assessment(normal, limit, clip)  # it still ranks above the clips that are normal as they are
         return Assessment("off" if clip.quiet else "anomalous", score, clip)
 
@@ -136,23 +152,17 @@ class TrainedDetector:
         clips = list(map(self.baseline.prepare, values, ids, lossy or repeat(False)))
         scores = self._scores([clip.value for clip in clips], [clip.state for clip in clips]).tolist()
         limits = [-np.inf if id_ == UNKNOWN else self.thresholds[self.ids.names[id_]].score for id_ in ids]
-        return list(map(self._assessed, clips, scores, limits))
+        doubted = {i: c for i, c in enumerate(clips) if c.gain and (c.gain_changed or scores[i] > limits[i])}
+        again = self._scores_without_gain(doubted)
+        return list(map(self._assessed, clips, scores, limits, (again.get(*each) for each in enumerate(scores))))
 
     def with_levels(self, assessments: Sequence[Assessment]) -> list[Assessment]:
         """Add the level of each normal or anomalous clip. A tolerated gain is taken away first where it matters."""
-
-        def level(score: float, state: int) -> float:
-            limit = self.thresholds[self.ids.names[self.baseline.owners[state]]].score
-            return 1 - float(np.diff(self.detector.to_even_scale(np.array([score, limit])))[0] / self.margins[state])
-
         judged = {i: each for i, each in enumerate(assessments) if each.status in ("normal", "anomalous")}
-        levels = {i: level(each.score, each.prepared.state) for i, each in judged.items()}
+        levels = {i: self._level(each.score, each.prepared.state) for i, each in judged.items()}
         high = {i: each.prepared for i, each in judged.items() if each.prepared.gain and _RAISED < levels[i] <= 1}
-        values = [
-            self._without(each, np.clip(each.gain, -GAIN_TOLERANCE_DB, GAIN_TOLERANCE_DB)) for each in high.values()
-        ]
-        for i, score in zip(high, self._scores(values, [each.state for each in high.values()]).tolist(), strict=True):
-            levels[i] = min(levels[i], level(score, high[i].state))
+        for i, score in self._scores_without_gain({i: c._replace(gain_changed=False) for i, c in high.items()}).items():
+            levels[i] = min(levels[i], self._level(score, high[i].state))
         return [each._replace(level=levels.get(i)) for i, each in enumerate(assessments)]
 
     def assess_clips(self, source: Source, clips: Sequence[Clip]) -> Iterator[tuple[Clip, float, str]]:
@@ -163,14 +173,15 @@ class TrainedDetector:
             assessments = self.assess(list(islice(values, len(batch))), self.ids.indices(batch))
             yield from ((clip, each.score, each.status) for clip, each in zip(batch, assessments, strict=True))
 
-    def explain(self, value: Values, id_: int) -> Explanation:
-        clip = self.baseline.prepare(value, id_)
+    def _explain(self, clip: Prepared) -> Explanation:
         value = self._without(clip, clip.gain) if clip.gain_changed else clip.value
         return self.detector.explain(value, clip.state, UsualLevels(*self.usual[clip.state]))
 
-    def where(self, explanation: Explanation, id_: int, start: float, end: float) -> list[regions.Region]:
-        state = UNKNOWN if id_ == UNKNOWN else self.baseline.place(explanation.actual.mean(0), id_)[0]
-        return regions.find(explanation, UsualLevels(*self.usual[state]), self.recipe, start, end)
+    def explain(self, value: Values, id_: int) -> Explanation:
+        return self._explain(self.baseline.prepare(value, id_))
+
+    def where(self, clip: Prepared, start: float, end: float) -> list[regions.Region]:
+        return regions.find(self._explain(clip), UsualLevels(*self.usual[clip.state]), self.recipe, start, end)
 
     def to_onnx(self) -> bytes | None:
         limits = [self.thresholds[name].score for name in self.ids.names]
