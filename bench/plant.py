@@ -92,6 +92,7 @@ def baselines(training: list[Audio], faulty: list[Audio]) -> dict[str, list[Audi
         "clean, 180 clips": training,
         "15 of 180 stand still": training[:80] + standing_still(15) + training[95:],
         "clean, 20 clips": training[::9],
+        "clean, the first 60 clips": training[:60],
         "1 of 30 is faulty": [*thirty[:9], faulty[-1], *thirty[10:]],
         "1 of 30 stands still": [*thirty[:9], *standing_still(1), *thirty[10:]],
         "1 of 30 is a 45 ms stub": [*thirty[:9], thirty[9][:2000], *thirty[10:]],

@@ -146,8 +146,8 @@ def sweep_jobs(work: Path) -> Iterator[tuple[str, Callable[[], Any]]]:
     (plant / "id_00").mkdir(parents=True)
     for number, path in enumerate(files := sorted((work / "data").rglob("*.wav"))):
         y, sr = soundfile.read(path)
-        whine = 2 * y.std() * np.sin(2 * np.pi * 3000 / sr * np.arange(len(y)))
-        soundfile.write(plant / "id_00" / _name(now - 60 * (len(files) - number)), y + whine, sr)
+        rattle = np.random.default_rng(number).uniform(-0.3, 0.3, len(y)) * (np.arange(len(y)) % (sr // 3) < sr // 8)
+        soundfile.write(plant / "id_00" / _name(now - 60 * (len(files) - number)), y + rattle, sr)
 
     def command(*arguments: object) -> Callable[[], Any]:
         return partial(build.python, "-m", "train", *arguments, rounds=1)
