@@ -97,7 +97,8 @@ def test_trials_together_equal_torchs_adam_on_each_alone(count, device):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 @pytest.mark.parametrize("kind", ["fc-unet", "wavenet", "conv-unet"])
-def test_layers_through_onednn_give_the_same_gradients(kind):
+def test_layers_through_onednn_give_the_same_gradients(kind, monkeypatch):
+    monkeypatch.setattr(onednn, "_FEWEST_MULTIPLICATIONS", 0)
     network = detector_class(kind).network
     model = seeded_model(lambda: Objective(network(network.framing.context, 16), 0), 0, torch.device("cpu"))
     rows = torch.randn(200, network.framing.context, 16, generator=torch.Generator().manual_seed(0))

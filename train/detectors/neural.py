@@ -82,7 +82,7 @@ class NeuralDetector(Detector):
         return Schedule(options.epochs or (_PAPER_EPOCHS if options.paper else epochs), 512 // stride)
 
     @classmethod
-    def _train(cls, job: Job, networks: int, part: str = "") -> list[tuple[Self, list[Epoch]]]:
+    def _train(cls, job: Job, networks: int, part: str = "", *, watched: bool = True) -> list[tuple[Self, list[Epoch]]]:
         """A network per trial, with its losses."""
         source, clips, states, options, control = job
         recipe, bins, device = source.recipe, source.bins, resolve_device(options.device)
@@ -106,7 +106,7 @@ class NeuralDetector(Detector):
 
             training, validation = stream(fitted, _TRAINING_SHARE), stream(held_out, 1 - _TRAINING_SHARE)
             objectives = [Objective(trial.model.network, how.noise) for trial in trials]
-            schedule = first.schedule(options, len(training), networks)
+            schedule = replace(first.schedule(options, len(training), networks), watched=watched)
             histories = fit(objectives, training, validation, schedule, seed=options.seed, control=control, part=part)
             for trial in trials:
                 trial._learn_errors(job._replace(clips=fitted), sample)
@@ -124,7 +124,7 @@ class NeuralDetector(Detector):
                 break
             log.info("Fitting network %d of %d more, to set the thresholds.", number, len(folds))
             smaller = job._replace(clips=kept, options=replace(options, trials=1))
-            ((other, _),) = cls._train(smaller, 1 + len(folds), f"{part}-fold{number}")
+            ((other, _),) = cls._train(smaller, 1 + len(folds), f"{part}-fold{number}", watched=False)
             if not control.stopped:
                 crossed += held_out
                 parts.append(other._parts(job, held_out))

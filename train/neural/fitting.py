@@ -41,6 +41,11 @@ class Schedule:
     weight_decay: float = 0
     epsilon: float = 1e-7
     graphed: bool = True  # on CUDA; a user's module may do what a graph cannot record
+    watched: bool = True  # if nobody will read the validation losses, they are only found where they steer the fit
+
+    @property
+    def validates(self) -> bool:
+        return self.watched or bool(self.halve_after or self.patience)
 
     def annealed_rate(self, done: float) -> float:
         falling = (1 + math.cos(math.pi * (done - _WARM_UP) / (1 - _WARM_UP))) / 2
@@ -113,10 +118,12 @@ class _Fitting:
     def end_epoch(self) -> None:
         """Validate, and note each trial's best. This is the only place that waits for the device."""
         schedule, trials, active = self._schedule, self.trials, self._rates > 0
-        held_out = trials.held_out_loss(self._probe, self._validation.batches(2 * schedule.batch))
+        held_out = torch.full_like(trials.loss, math.nan)
+        if schedule.validates:
+            held_out = trials.held_out_loss(self._probe, self._validation.batches(2 * schedule.batch))
         seen = min(self.step * schedule.batch, self._rows)
         losses = torch.stack([trials.loss / seen, held_out / len(self._validation)], 1).cpu().double()
-        if not losses[active].isfinite().all():
+        if not losses[active, : 1 + schedule.validates].isfinite().all():
             raise TrainError(
                 f"Training diverged: the loss overflowed in epoch {len(self.history) + 1}. "
                 "Scale the feature down, or drop --paper."

@@ -95,7 +95,7 @@ def train_networks(training: Training, options: Options, control: Control, part:
         with training_on(device):
             fitted, validation = (stream(unseen, held_out=held_out) for held_out in (False, True))
             epochs = max(math.ceil(_STEPS / len(splits) / math.ceil(len(fitted) / _BATCH)), _FEWEST_EPOCHS)
-            schedule = Schedule(options.epochs or epochs, _BATCH, _RATE, None, None, annealed=True)
+            schedule = Schedule(options.epochs or epochs, _BATCH, _RATE, None, None, annealed=True, watched=not number)
             objective = seeded_model(
                 lambda: MarginObjective(Embedder(bins, vector=recipe.vector), len(classes)), options.seed, device
             )

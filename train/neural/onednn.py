@@ -16,7 +16,10 @@ from train.neural.threads import shared
 
 _T = TypeVar("_T")
 _FEWEST_ROWS = 128  # below this, the call costs more than it saves
-_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+_VECTORS = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else None
+_X86 = _VECTORS in ("AVX2", "AVX512")
+# With AVX2, MKL on one thread is faster than oneDNN on two, except for very large products.
+_FEWEST_MULTIPLICATIONS = 0 if _VECTORS == "AVX512" else 50_000_000
 
 
 def _product(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -40,7 +43,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    if x.shape[:-1].numel() < _FEWEST_ROWS or weight.ndim != 2:
+    if x.shape[:-1].numel() < _FEWEST_ROWS or weight.ndim != 2 or x.numel() * len(weight) < _FEWEST_MULTIPLICATIONS:
         return functional.linear(x, weight, bias)
     if x.ndim == 2:
         return _Linear.apply(x, weight, bias)
