@@ -53,9 +53,15 @@ class _Judge:
 
 
 def serve(
-    run: Location, *, host: str = "127.0.0.1", port: int = 8000, feature: Any = None, device: str = "auto"
+    run: Location,
+    *,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    model: Any = None,
+    feature: Any = None,
+    device: str = "auto",
 ) -> None:
-    """Serve a detector over HTTP until SIGTERM or Ctrl-C.
+    """Serve a detector over HTTP until SIGTERM or Ctrl-C. ``model`` and ``feature`` are as in ``train.load``.
 
     Raises:
         UsageError: ``host`` is not loopback, and ``$FEATSTORE_TOKEN`` is not set.
@@ -68,8 +74,8 @@ def serve(
         from featstore.service.app import Service
 
     service = Service("train", host, port)
-    monitor = load(run, feature=feature, device=device)
-    model, judge, page = monitor.model, _Judge(monitor), reports.PAGES.get_template("drop.html").render()
+    monitor = load(run, model=model, feature=feature, device=device)
+    fitted, judge, page = monitor.model, _Judge(monitor), reports.PAGES.get_template("drop.html").render()
     monitor.warm_up()
 
     @service.app.get("/", include_in_schema=False)
@@ -78,7 +84,7 @@ def serve(
 
     @service.app.get("/v1/run", summary="The run's machine, model and IDs")
     async def about() -> dict[str, Any]:
-        return {"machine": model.machine, "model": model.name, "feature": model.recipe.name, "ids": monitor.ids}
+        return {"machine": fitted.machine, "model": fitted.name, "feature": fitted.recipe.name, "ids": monitor.ids}
 
     @service.post_audio("/v1/score", "Judge an audio file")
     async def score(request: Request, id: str | None = None, picture: str = "false") -> Response:
