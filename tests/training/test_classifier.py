@@ -137,6 +137,15 @@ def test_the_default_finds_a_fault_outside_the_centre_crop():
     assert [each.number for each in train.classify("run", "pump")] == [1] * 8 + [0] * 8
 
 
+def test_the_default_keeps_to_the_channel_that_was_chosen(caplog):
+    write("pump/a.wav", np.stack([beeps(0, 0, 1), beeps(2, 1, 1)], 1))
+    build(features="pcen-image", channel=1)
+    assert Ensemble.choose_feature([featstore.open("pump.zarr")], paper=False) == "pcen-image"
+    assert "averages the channels" in caplog.text
+    build(features="pcen")
+    assert Ensemble.choose_feature([featstore.open("pump.zarr")], paper=False) == "pcen"
+
+
 def test_long_recordings_stay_whole_where_there_are_enough(caplog):
     clips = [(0, f"ok{n}.wav", m) for n in range(4) for m in range(3)] + [(1, "bad.wav", m) for m in range(4)]
     examples = [Example(None, Clip("a", path, None, "train", f"{path}#{m}", window=m), tag) for tag, path, m in clips]

@@ -53,12 +53,18 @@ class Ensemble(nn.Module):
 
     @classmethod
     def choose_feature(cls, stores: Sequence[Store], *, paper: bool) -> str:
-        """``pcen`` holds the whole clip, where ``pcen-image`` holds its middle."""
-        if paper or not any(clip.end - clip.start > _IMAGE_SECONDS for store in stores for clip in store.clips()):
+        """``pcen`` holds the whole clip and the store's channel. ``pcen-image`` holds the middle, of all channels."""
+        long = any(clip.end - clip.start > _IMAGE_SECONDS for store in stores for clip in store.clips())
+        one_channel = any(store.settings.channel not in (0, "mean") for store in stores)
+        if paper or not (long or one_channel):
             return "pcen-image"
         if all("pcen" in store.features and store.recipe("pcen") == stores[0].recipe("pcen") for store in stores):
             return "pcen"
-        log.info("To use whole clips, not only their middle, build every store with --features pcen at one rate.")
+        remedy = "build every store with --features pcen at one rate."
+        if one_channel:
+            log.warning("'pcen-image' averages the channels. To use the one that you chose, %s", remedy)
+        else:
+            log.info("To use whole clips, not only their middle, %s", remedy)
         return "pcen-image"
 
     @classmethod
