@@ -25,6 +25,7 @@ Device = Annotated[str, Option(help="auto, cpu, cuda or cuda:N.")]
 _MODELS = f"{', '.join(DETECTORS | CLASSIFIERS)}, or your own as package.module:name; several with commas."
 _MODELS += f" Default: {DEFAULT_DETECTOR}."
 Code = Annotated[str | None, Option(help="For a feature of your own, its code: package.module:name.")]
+Own = Annotated[str | None, Option(help="For a run of your own model, its code: package.module:name.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Persist = Annotated[int | None, Option(help="Alarms that make an event. Default: enough for 0.2 false events an hour.")]
 Dates = Annotated[DateOrder | None, Option(help="How to read a date such as 03-01-2027 in a file's name.")]
@@ -40,6 +41,8 @@ def _show(result: "train.RunResult | train.Comparison | train.ClassifierResult",
     print(result.summary(), *remarks, sep="\n")
     if result.stopped:
         log.warning("To train on, repeat the command with --resume --out %s", result.folder)
+    if (submission := result.folder / "submission").is_dir():
+        print(f"The files for DCASE's evaluator are in {submission}")
     print(f"The results are in {result.folder}. Open {result.folder / REPORT}")
 
 
@@ -86,7 +89,7 @@ def evaluate(
     store: Annotated[
         list[str] | None, Option(help="A store's path or URL. Default: the run's own. With --scores, may be repeated.")
     ] = None,
-    model: Annotated[str | None, Option(help="For a run of your own model: its package.module:name.")] = None,
+    model: Own = None,
     scores: Annotated[
         list[Path] | None,
         Option(exists=True, help="In place of a run: a CSV of name,score, or a folder of DCASE's. May be repeated."),
@@ -116,6 +119,7 @@ def score(
     paths: Annotated[list[str], Argument(help="Files, folders or stores; or - for a WAV stream on stdin.")],
     id: Annotated[str | None, Option(help="The machine's ID. Default: from each path, or the run's only one.")] = None,
     persist: Persist = None,
+    model: Own = None,
     feature: Code = None,
     report: Annotated[Path | None, Option(help="Draw the timeline into this HTML file.")] = None,
     fail_on_event: Annotated[bool, Option("--fail-on-event", help="Exit with 3 if there is an event.")] = False,
@@ -126,6 +130,7 @@ def score(
     """Judge new recordings with a saved detector: a verdict per clip or window, and events."""
     show = printing.Verdicts(as_json)
     options: dict[str, Any] = {"id": id, "persist": persist, "report": report, "date_order": date_order}
+    options["model"] = model
     show.summary(scores := train.score(run, paths, feature=feature, device=device, on_verdict=show, **options))
     raise Exit(_EVENT_FOUND if fail_on_event and scores.events else not scores.complete)
 
@@ -138,6 +143,7 @@ def update(
     replace: Annotated[bool, Option("--replace", help="Forget the machine's old sound, as after maintenance.")] = False,
     undo: Annotated[bool, Option("--undo", help="Take back the latest update that is still in force.")] = False,
     show: Annotated[bool, Option("--list", help="List the run's versions.")] = False,
+    model: Own = None,
     feature: Code = None,
     device: Device = "auto",
 ) -> None:
@@ -148,7 +154,7 @@ def update(
         print("Version 1 is the run as it was fitted.", *(f"{v} ({v.time})" for v in train.versions(run)), sep="\n")
     else:
         print(
-            train.update(run, paths, id=id, replace=replace, feature=feature, device=device)
+            train.update(run, paths, id=id, replace=replace, model=model, feature=feature, device=device)
             if paths
             else train.undo(run)
         )
@@ -171,9 +177,13 @@ def classify(
 
 
 @app.command()
-def export(run: Run, out: Annotated[Path | None, Option(help="Default: model.onnx in the run folder.")] = None) -> None:
+def export(
+    run: Run,
+    out: Annotated[Path | None, Option(help="Default: model.onnx in the run folder.")] = None,
+    model: Own = None,
+) -> None:
     """Write a neural detector or the classifier as ONNX, and check it with onnxruntime."""
-    print(train.export(run, out))
+    print(train.export(run, out, model=model))
 
 
 @app.command()
@@ -181,11 +191,12 @@ def serve(
     run: Run,
     host: Host = "127.0.0.1",
     port: int = 8000,
+    model: Own = None,
     feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Score posted recordings over HTTP, with a page to drop one on."""
-    train.serve(run, host=host, port=port, feature=feature, device=device)
+    train.serve(run, host=host, port=port, model=model, feature=feature, device=device)
 
 
 @app.command()
@@ -205,14 +216,21 @@ def watch(
     stale_after: Annotated[
         float | None, Option(help="Minutes without a recording that mean no-data. Default: by the recorder's rhythm.")
     ] = None,
+    retire: Annotated[
+        list[str] | None, Option(help="A machine that sends no more recordings. May be repeated.")
+    ] = None,
+    keep_days: Annotated[
+        float | None, Option(help="Delete verdicts and events older than this from the history. Default: keep all.")
+    ] = None,
     date_order: Dates = None,
+    model: Own = None,
     feature: Code = None,
     device: Device = "auto",
 ) -> None:
     """Judge each machine's recordings as they arrive, keep their history, notify, and serve a dashboard."""
     options: dict[str, Any] = {"history": history, "once": once, "notify": notify or (), "host": host, "port": port}
     options |= {"persist": persist, "stale_after": stale_after, "date_order": date_order, "device": device}
-    options["feature"] = feature
+    options |= {"model": model, "feature": feature, "retire": retire or (), "keep_days": keep_days}
     plant = train.watch(run, folder, on_change=partial(printing.plant, as_json=True) if as_json else None, **options)
     if once:
         printing.plant(plant, as_json)

@@ -114,12 +114,12 @@ def saved_detector_class(settings: Mapping[str, Any], model: Model | None) -> ty
         if own:
             raise TrainError(
                 f"This run is of your own model, {name}, whose code it does not hold. "
-                "Give it again: train.load(RUN, model=...) in Python, or train eval RUN --model package.module:name."
+                "Give it again, with --model package.module:name, or in Python with model=..."
             )
         return detector_class(name)
-    if model.own != own:
+    if not (own and model.own) and (own or model.own or model.name != name):
         raise TrainError(f"The run was fitted with {own or name}, not with {model.own or model.name}.")
-    return model.kind if own else detector_class(name)
+    return model.kind
 
 
 def classifier_class(model: str) -> type["Ensemble"]:

@@ -1,6 +1,7 @@
 """Users' estimators, modules and classes in ``train.run``."""
 
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -107,11 +108,47 @@ def test_the_seed_decides_a_random_estimator_and_a_deterministic_one_has_one_tri
     assert "deterministic" in caplog.text
 
 
-def test_the_small_interface_gets_whole_clips_and_cannot_be_loaded():
+def test_the_small_interface_gets_whole_clips_and_its_arrays_back():
     vectors(frames=(4,))
     assert train.run("fan.zarr", "run", model=Nearest).auc == 1
-    with pytest.raises(TrainError, match="keeps nothing of what Nearest learnt"):
-        train.load("run", model=Nearest)
+    train.evaluate("run", out="again", model=type("Moved", (Nearest,), {}))
+    assert scores("again") == scores("run")
+
+    class Listing(Nearest):
+        def fit(self, clips):
+            super().fit(clips)
+            self.clips = clips
+
+    train.run("fan.zarr", "other", model=Listing)
+    with pytest.raises(TrainError, match=r"cannot keep self\.clips of Listing"):
+        train.load("other", model=Listing)
+
+
+def test_a_module_whose_code_has_changed_is_refused_although_its_repr_has_not(monkeypatch):
+    vectors(frames=(8,))
+    train.run("fan.zarr", "run", model=Recurrent, epochs=1, false_alarm=0.2)
+    monkeypatch.setattr(Recurrent, "forward", lambda self, rows, old=Recurrent.forward: old(self, rows).relu())
+    with pytest.raises(TrainError, match="other scores"):
+        train.load("run", model=Recurrent)
+    with pytest.raises(TrainError, match=r"fitted with Recurrent\("):
+        train.load("run", model=nn.Linear(12, 12))
+
+
+def test_an_own_model_scores_watches_and_serves_recordings(shell, monkeypatch):
+    write_many("data/fan/id_00/normal", 8)
+    write_many("plant/id_00", 1)
+    train.run(featstore.build("data", features="logmel").stores[0].path, "run", model=KNN(n_neighbors=2))
+    Path("knn.py").write_text("from pyod.models.knn import KNN\nmodel = KNN(n_neighbors=2)\n")
+    scored = shell("train score run plant --model knn:model --json")
+    assert (
+        json.loads(scored.out.splitlines()[0])["score"]
+        == train.score("run", "plant", model=KNN(n_neighbors=2)).verdicts[0].score
+    )
+    os.utime(next(Path("plant/id_00").iterdir()), (1e9, 1e9))
+    assert json.loads(shell("train watch run plant --once --json --model knn:model").out)["scored"] == 1
+    monkeypatch.setattr("uvicorn.Server.run", lambda *_, **__: None)
+    assert [shell(f"train serve run --port 0 {more}").code for more in ("", "--model knn:model")] == [1, 0]
+    del sys.modules["knn"]
 
 
 @pytest.mark.parametrize("device", DEVICES)

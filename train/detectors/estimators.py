@@ -21,7 +21,6 @@ from train.options import Options
 # Ten folds keep each fit close to the whole, since some scores grow with the number of clips. Any first few are spread.
 _FOLDS = (9, 4, 0, 7, 2, 5, 8, 1, 6, 3)
 _ENOUGH_ALARMS = 10  # expected among a state's held-out clips, after which no more folds are fitted
-_PROBES = 8  # training clips whose scores show that an estimator was fitted again as before
 
 
 def takes_clips(estimator: Any) -> bool:
@@ -42,6 +41,14 @@ def _anomaly_scores(estimator: Any, inputs: Any) -> Any:
     if hasattr(last, "decision_scores_"):
         return estimator.decision_function(inputs)
     return -(getattr(estimator, "decision_function", None) or estimator.score_samples)(inputs)
+
+
+def _attributes(estimator: Any) -> dict[str, Any]:
+    return getattr(estimator, "__dict__", {})
+
+
+def _below(weights: Weights, prefix: str) -> Weights:
+    return {name.removeprefix(prefix): array for name, array in weights.items() if name.startswith(prefix)}
 
 
 class EstimatorDetector(Detector):
@@ -129,24 +136,34 @@ class EstimatorDetector(Detector):
                 scores[own] = np.fmin(scores[own], self._scores(estimator, self._some(inputs, own)))
         return scores.clip(min=-HIGHEST)
 
-    def _probe(self) -> NDArray[np.float64]:
-        pairs = zip(self._estimators, self._vectors, strict=False)
-        return np.concatenate([[], *(self._scores(estimator, own[:_PROBES].copy()) for estimator, own in pairs)])
-
     def weights(self) -> Weights:
-        return {"probe": self._probe()} | {f"vectors.{state}": own for state, own in enumerate(self._vectors)}
+        if not self._takes_clips:
+            return {f"vectors.{state}": own for state, own in enumerate(self._vectors)}
+        new, kept = _attributes(type(self).make()), {"states": np.array(len(self._estimators))}
+        for state, estimator in enumerate(self._estimators):
+            for name, value in _attributes(estimator).items():
+                if isinstance(value, np.ndarray | np.generic | int | float) and np.asarray(value).dtype.kind in "biuf":
+                    kept[f"attributes.{state}.{name}"] = np.asarray(value)
+                elif name not in new:
+                    return {f"unsaved.{name}": np.zeros(0)}
+        return kept
 
     @classmethod
     def load(cls, weights: Weights, recipe: Recipe, options: Options) -> Self:
-        """Nothing is pickled, so the estimators are fitted again on the vectors that the run keeps."""
+        """Nothing is pickled. Estimators are fitted again on the run's vectors; other objects get their arrays back."""
         self = cls(recipe, options.seed)
-        if self._takes_clips:
-            raise TrainError(f"The run keeps nothing of what {cls.__name__} learnt. To save it, subclass Detector.")
-        self._vectors = [weights[f"vectors.{state}"] for state in range(len(weights) - 1)]
-        self._estimators = [self._fitted(own.copy()) for own in self._vectors]
-        if not np.allclose(self._probe(), weights["probe"], 1e-3, 1e-6, equal_nan=True):
+        if not self._takes_clips:
+            self._vectors = [weights[f"vectors.{state}"] for state in range(len(_below(weights, "vectors.")) or 1)]
+            self._estimators = [self._fitted(own.copy()) for own in self._vectors]
+            return self
+        if "states" not in weights:
+            lacking = next((f"self.{name}" for name in _below(weights, "unsaved.")), "the state")
             raise TrainError(
-                f"Fitted again, {cls.__name__} gives other scores than in the run. "
-                "Train a new run, with a function that makes the estimator and seeds all that it draws from."
+                f"The run cannot keep {lacking} of {cls.__name__}. "
+                "Keep what fit learns in NumPy arrays and numbers, or subclass Detector. Then train again."
             )
+        for state in range(weights["states"].item()):
+            self._estimators.append(estimator := cls.make())
+            for name, array in _below(weights, f"attributes.{state}.").items():
+                setattr(estimator, name, array if array.ndim else array.item())
         return self

@@ -94,7 +94,7 @@ def compare(
             own: Any = {key: value for key, value in options.items() if key in model.kind.options}
             own["max_time"] = chosen.max_time and max((deadline - time.monotonic()) / (len(jobs) - done), 1e-3)
             own["resume"] = chosen.resume and (folder / name / PLAN).exists()
-            result = run(store.location, folder / name, model=model, feature=feature, **own)
+            result = run(store.location, folder / name, model=model, feature=feature if features else None, **own)
             runs.setdefault(f"{model.name} on {feature}" if len(features) > 1 else model.name, []).append(result)
             if (stopped := result.stopped or stopped) == INTERRUPTED:
                 break

@@ -18,7 +18,7 @@ from train.files import Location, Weights, write_json
 from train.models import DEFAULT_DETECTOR, Model, choose
 from train.options import Keywords, Options
 from train.report import reports
-from train.runs import evaluation, findings, results
+from train.runs import evaluation, findings, probes, results
 from train.runs.fitting import fit_detector
 from train.runs.folder import METRICS, create
 from train.runs.results import RunResult
@@ -77,8 +77,13 @@ class _Detection(Experiment):
         reports.write_run_report(folder, model, self.source, metrics, self._evaluations[0], self._trials, self._members)
 
     def saved(self) -> tuple[dict[str, Any], Weights]:
-        settings, weights = self._trials[0].model.saved()
-        return settings | ({"own": self._chosen.own} if self._chosen.own else {}), weights
+        settings, weights = (model := self._trials[0].model).saved()
+        if self._chosen.own:
+            learnt = {member.clip: member.state or 0 for member in self._members if member.role == "learnt"}
+            clips = list(learnt)[:: -(-len(learnt) // probes.CLIPS)]
+            settings["own"] = self._chosen.own
+            weights |= probes.record(model.detector, list(self.source.read(clips)), [learnt[clip] for clip in clips])
+        return settings, weights
 
 
 def run(

@@ -21,8 +21,9 @@ from train.clips.source import Source
 from train.detectors import Detector, Explanation, regions
 from train.errors import TrainError
 from train.files import Location, Weights
-from train.models import CLASSIFIERS, choose, saved_detector_class
+from train.models import CLASSIFIERS, Model, choose, saved_detector_class
 from train.options import Options
+from train.runs import probes
 from train.runs.folder import loading
 
 _USUAL, _SHIFTS, _MARGINS = "usual_levels", "state_shifts", "state_margins"
@@ -59,6 +60,30 @@ class Confirmation(NamedTuple):
     state: int  # counted among the ID's states: the nearest, whose threshold they share
     cut_off: bool  # they lack the highest bands, so that is no longer a change of recorder
     learnt: Weights  # by the detector
+
+
+def _saved_detector(
+    settings: dict[str, Any], weights: Weights, recipe: Recipe, options: Options, model: Model | None
+) -> Detector:
+    """An own model must repeat the run's probes. In a run that has none, it must describe itself as it did."""
+    kind, own, saved = saved_detector_class(settings, model), settings.get("own"), probes.take(weights)
+    if not (own and model):
+        return kind.load(weights, recipe, options)
+    other = TrainError(f"The run was fitted with {own}, not with {model.own}.")
+    try:
+        detector = kind.load(weights, recipe, options)
+        if probes.agree(detector, saved) if saved else own == model.own:
+            return detector
+    except (LookupError, ValueError) as error:
+        if own == model.own:
+            raise TrainError(f"{model.name} cannot load what the run keeps ({error}). Has its code changed?") from error
+        raise other from error
+    if own != model.own:
+        raise other
+    raise TrainError(
+        f"{model.name} gives other scores than it did in the run, so the thresholds do not hold. Its code or settings "
+        "have changed, or it draws random numbers without a seed. Give the model as it was, or train a new run."
+    )
 
 
 @dataclass(frozen=True)
@@ -216,7 +241,7 @@ class TrainedDetector:
             baseline=Baseline.load(weights, recipe, len(ids), settings["bins"]),
             name=settings["model"],
             options=options,
-            detector=saved_detector_class(settings, model).load(weights, recipe, options),
+            detector=_saved_detector(settings, weights, recipe, options, model),
             audio=Settings(**settings["audio"]),
             lengths=Lengths(**settings["lengths"]),
             ids=ids,
