@@ -1,4 +1,4 @@
-"""What researchers do with a store: shuffled crops for their own loops, and caching a feature of their own."""
+"""What researchers do with a store: shuffled crops for their own loops, and features and detectors of their own."""
 
 import shutil
 import time
@@ -134,6 +134,56 @@ def caching(tape: NDArray[np.int16], case: Case, work: Path, rounds: int) -> str
         "vs files",
     ]
     return report.table(header, rows)
+
+
+class Peaks:
+    """The least that an own detector can be."""
+
+    def fit(self, clips: Sequence[Any]) -> None:
+        self.usual = np.mean([clip.max(0) for clip in clips], 0)
+
+    def anomaly_score(self, clips: Sequence[Any]) -> list[float]:
+        return [np.abs(clip.max(0) - self.usual).mean() for clip in clips]
+
+
+def autoencoder() -> nn.Module:
+    return nn.Sequential(nn.Linear(640, 16), nn.ReLU(), nn.Linear(16, 640))
+
+
+def _save_encoder(folder: Path) -> None:
+    """The default architecture with one narrow layer and random weights, so that the work around it shows."""
+    import transformers
+
+    config = transformers.ASTConfig(hidden_size=32, num_hidden_layers=1, num_attention_heads=1, intermediate_size=32)
+    transformers.ASTModel(config).save_pretrained(folder)
+    transformers.ASTFeatureExtractor().save_pretrained(folder)
+
+
+def commands(work: Path) -> Iterator[tuple[str, tuple[Any, ...]]]:
+    """For the sweep, whose ``work`` folder holds data/ and fan.zarr: each command's name and arguments."""
+    store, building = work / "fan.zarr", ("featstore", "build", "--root", work / "data", "--out", work / "own")
+    yield "`featstore build`, an own feature", (*building, "--features", f"{__name__}:octaves")
+    _save_encoder(work / "encoder")
+    encoder = "--features", "embedding", "--set", f"embedding.model={work / 'encoder'}"
+    yield "`featstore build`, a tiny `embedding`", (*building, *encoder)
+    models = {
+        "an estimator": ("sklearn.neighbors:LocalOutlierFactor",),
+        "a module, 1 epoch": (f"{__name__}:autoencoder", "--epochs", 1),
+        "`ae-mahalanobis`, 1 epoch": ("ae-mahalanobis", "--epochs", 1),
+        "`arcface`, 1 epoch": ("arcface", "--epochs", 1),
+        "an own class": (f"{__name__}:Peaks",),
+    }
+    for number, (name, model) in enumerate(models.items()):
+        yield (
+            f"`train run`, {name}",
+            ("train", "run", "--store", store, "--out", work / f"own{number}", "--model", *model),
+        )
+    scoring = "train", "score", work / "own0", store, "--model", *models["an estimator"]
+    yield "`train score`, an estimator on the store", scoring
+    yield (
+        "`train eval --scores`",
+        ("train", "eval", "--scores", work / "own0", "--store", store, "--out", work / "own-eval"),
+    )
 
 
 def sections(tape: NDArray[np.int16], work: Path, rounds: int) -> Iterator[str]:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import featstore
 import train
-from bench import build, report, sounds, watching
+from bench import build, report, research, sounds, watching
 from bench.serve import running
 from bench.sounds import Case
 
@@ -53,6 +53,7 @@ def _commands(work: Path) -> Iterator[Job]:
     yield "`train update --id`, a new machine", command("train", "update", work / "signature", store, "--id", "new")
     yield "`train classify`", command("train", "classify", work / "cnn", "--data_dir", work / "data")
     yield "`train export`", command("train", "export", work / "fc-unet")
+    yield from ((name, command(*arguments)) for name, arguments in research.commands(work))
 
 
 def _calls(work: Path, audio: NDArray[np.int16]) -> Iterator[Job]:
