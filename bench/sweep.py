@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import featstore
 import train
-from bench import build, dropin, report, sounds, watching
+from bench import build, dropin, report, research, sounds, watching
 from bench.serve import running
 from bench.sounds import Case
 from featstore.features import FEATURES
@@ -57,6 +57,7 @@ def _commands(work: Path) -> Iterator[Job]:
     yield "`featstore build --features mfcc --workers 2`", building("--features", "mfcc", "--workers", 2)
     yield "`featstore remove`", command("featstore", "remove", store, "mfcc")
     yield "`train export`", command("train", "export", work / "fc-unet")
+    yield from ((name, command(*arguments)) for name, arguments in research.commands(work))
 
 
 def _calls(work: Path, audio: NDArray[np.int16]) -> Iterator[Job]:
