@@ -1,7 +1,11 @@
-PYTHON ?= python3
+WANTED := python$(shell cat .python-version)
+PYTHON ?= $(if $(shell command -v $(WANTED)),$(WANTED),python3)
 VENV ?= .venv
 BIN := $(VENV)/bin
 EXTRAS ?= test,bench,lint
+
+# Without cached bytecode, every process that the tests start would compile torch again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint gpu-check
 
@@ -10,8 +14,7 @@ setup: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python --editable ".[$(EXTRAS)]"
-	$(BIN)/python -m compileall -q featstore train
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable ".[$(EXTRAS)]"
 	$(BIN)/python -c "import featstore.dsp.compiled.loops"
 	touch $@
 

@@ -15,7 +15,7 @@ if os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Two processes that compile librosa into one numba cache at once can load each other's halves, and crash.
-    own = f".pytest_cache/numba-{sys.version_info.minor}-{os.environ['PYTEST_XDIST_WORKER']}"
+    own = f".pytest_cache/numba-{os.environ['PYTEST_XDIST_WORKER']}"
     os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / own)
 
 

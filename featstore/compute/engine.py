@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from functools import cache, cached_property
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,9 +23,6 @@ from featstore.features.recipes import Recipe
 from featstore.internal.devices import check_frontend, full_precision, no_autocast, on_device
 from featstore.internal.memory import recycle_small_blocks
 from featstore.internal.parallel import ordered_map
-
-_T = TypeVar("_T")
-_R = TypeVar("_R")
 
 _CPU_BATCH = 6 << 20  # values in a batch's frames
 _MIN_SAMPLES_PER_WORKER = 100_000  # fewer are not worth handing to another thread
@@ -120,7 +117,7 @@ class Engine:
         """The workers, which all engines share."""
         return workers.pool(self.workers)
 
-    def map(self, function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """``function`` over ``items`` on the workers, in order."""
         count = self.workers
         return ordered_map(self.pool, function, items, 2 * count) if count > 1 else map(function, items)

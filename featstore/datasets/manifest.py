@@ -6,14 +6,12 @@ import posixpath
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from featstore.audio.files import loose_file
 from featstore.datasets.recording import LABEL_HELP, LABELS, SPLITS, Recording
 from featstore.errors import FeatstoreError
 from featstore.internal.names import DEFAULT_ID
 
-_T = TypeVar("_T")
 NAME = "manifest.csv"
 _COLUMNS = ("path", "machine", "id", "label", "split", "group")
 # If a column of labels under another name were ignored, every fault would count as normal.
@@ -50,7 +48,7 @@ def _rows(manifest: Path) -> tuple[list[str], list[tuple[int, list[str]]]]:
     raise FeatstoreError(f"{manifest} is not a CSV with a column named 'path'. Columns: {', '.join(_COLUMNS)}.")
 
 
-def _word(cell: str, words: Mapping[str, _T], where: str, choices: str) -> _T | None:
+def _word[T](cell: str, words: Mapping[str, T], where: str, choices: str) -> T | None:
     word = re.sub(r"^([01])[.,]0+$", r"\1", cell.lower())
     if word and word not in words:
         raise FeatstoreError(f"{where}: '{cell}' is not one of {choices}.")

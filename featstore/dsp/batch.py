@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial, wraps
-from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
+from typing import Any, Concatenate, Protocol
 
 import torch
 from torch import Tensor
@@ -14,14 +14,12 @@ from featstore.dsp.frontends import Frontend
 from featstore.dsp.layout import Frames, zero_padding_
 from featstore.dsp.melscale import MelScale
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
 _HARMONIC = Framing()
 
 
-def _once_per_batch(method: Callable[Concatenate["Batch", _P], _R]) -> Callable[Concatenate["Batch", _P], _R]:
+def _once_per_batch[**P, R](method: Callable[Concatenate["Batch", P], R]) -> Callable[Concatenate["Batch", P], R]:
     @wraps(method)
-    def once(self: "Batch", /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+    def once(self: "Batch", /, *args: P.args, **kwargs: P.kwargs) -> R:
         key = (method.__name__, *args, *kwargs.items())
         if (result := self._results.get(key)) is None:
             result = self._results[key] = method(self, *args, **kwargs)

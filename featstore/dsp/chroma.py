@@ -37,7 +37,7 @@ def of_spectrum(spectrum: Blocks, sr: float, n_fft: int, tuning: Tuning) -> Bloc
 
 def _times(x: Tensor, matrix: Tensor) -> Tensor:
     """``x @ matrix``, with time along memory. Sums and maxima over so few bins are several times as fast that way."""
-    return matrix.to(x.dtype).T.expand(x.shape[0], -1, -1).bmm(x.mT).mT
+    return matrix.T.expand(x.shape[0], -1, -1).bmm(x.mT).mT
 
 
 def _classes(n_bins: int, bins_per_octave: int, fmin: float, n_chroma: int) -> NDArray[np.float64]:

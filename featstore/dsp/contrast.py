@@ -65,8 +65,8 @@ def exact_extremes(batch: Batch, framing: Framing, bands: Bands) -> Frames:
     return Frames(found, counts)
 
 
-def contrast(extremes: Tensor, *, linear: bool, axes: tuple[int, ...] = (1, 3)) -> Tensor:
-    """From ``extremes`` to (clips, frames, bands), in dB unless ``linear``. ``axes`` share a floor."""
+def contrast(extremes: Tensor, *, linear: bool) -> Tensor:
+    """From ``extremes`` to (clips, frames, bands), in dB unless ``linear``."""
     extremes = extremes.unflatten(2, (2, -1))
-    valleys, peaks = (extremes if linear else decibels(extremes, axes)).unbind(2)
+    valleys, peaks = (extremes if linear else decibels(extremes, (1, 3))).unbind(2)
     return peaks - valleys

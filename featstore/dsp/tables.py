@@ -2,14 +2,13 @@
 
 import threading
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-_T = TypeVar("_T")
 MAX_BYTES = 256 << 20  # the largest table, chroma's at n_fft 65,536, has 150 MiB
 MAX_ENTRIES = 256
 _cache: dict[Hashable, tuple[Any, list[Any]]] = {}
@@ -25,7 +24,7 @@ def _tensors_in(value: object) -> list[Any]:
     return [value] if isinstance(value, Tensor | np.ndarray) else []
 
 
-def cached(device: torch.device, make: Callable[..., _T], *args: Hashable) -> _T:
+def cached[T](device: torch.device, make: Callable[..., T], *args: Hashable) -> T:
     """``make(device, *args)``, which is kept until the cache is full. A full cache is emptied."""
     key = (device, make, args)
     if (entry := _cache.get(key)) is None:

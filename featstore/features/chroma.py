@@ -23,7 +23,7 @@ def close_tunings(bins_per_octave: int, **piptrack_options: Any) -> Iterable[flo
     if len(hz):
         steps = bins_per_octave * librosa.hz_to_octs(hz[height >= np.median(height)])
         votes, tunings = np.histogram((steps + 0.5) % 1 - 0.5, np.linspace(-0.5, 0.5, 101))
-        yield from tunings[:-1][votes >= max(votes.max() - 3, 1)]
+        yield from tunings[:-1][votes >= max(int(votes.max()) - 3, 1)]
 
 
 class Chroma(Spectral):

@@ -33,7 +33,7 @@ class Contrast(Spectral):
     def reference(self, y: Array, **librosa_options: Any) -> Array:
         from librosa.feature import spectral_contrast
 
-        # librosa 1.0.1 rounds the frequencies to single precision, which can move a bin on a band's edge.
+        # librosa rounds the frequencies to single precision, which can move a bin on a band's edge.
         return spectral_contrast(**vars(self) | self.framed(y), freq=self._hz).T
 
     def check(self) -> None:

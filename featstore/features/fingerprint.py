@@ -127,6 +127,7 @@ class Fingerprint:
 
     def _class(self, kind: type) -> _Parts:
         members = [(n, v) for n, v in vars(kind).items() if inspect.isfunction(v) or not n.startswith(("__", "_abc_"))]
+        members = [member for member in members if not member[0].startswith("__annotate")]  # it computes the type hints
         return [("", kind.__bases__), *((n, each) for n, each in members if n not in self._scratch or callable(each))]
 
     def _namespace(self, module: ModuleType) -> _Parts:

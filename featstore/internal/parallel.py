@@ -6,10 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-_T = TypeVar("_T")
-_R = TypeVar("_R")
 _LEAST_BACKLOG = 32
 _SLOW_SECONDS = 0.0005
 _LEAST_EXCESS, _MOST_EXCESS = -32, 4  # of slow calls over quick ones
@@ -28,9 +26,9 @@ def _usable(affinity: int) -> int:
     return cpu_count()
 
 
-def ordered_map(pool: Executor, function: Callable[[_T], _R], items: Iterable[_T], ahead: int) -> Iterator[_R]:
+def ordered_map[T, R](pool: Executor, function: Callable[[T], R], items: Iterable[T], ahead: int) -> Iterator[R]:
     """``map`` on ``pool``, never more than ``ahead`` items beyond the consumer."""
-    running: deque[Future[_R]] = deque()
+    running: deque[Future[R]] = deque()
     try:
         for item in items:
             running.append(pool.submit(function, item))
@@ -43,7 +41,7 @@ def ordered_map(pool: Executor, function: Callable[[_T], _R], items: Iterable[_T
             future.cancel()
 
 
-def map_if_slow(function: Callable[[_T], _R], items: Iterable[_T], threads: int) -> Generator[_R, None, None]:
+def map_if_slow[T, R](function: Callable[[T], R], items: Iterable[T], threads: int) -> Generator[R, None, None]:
     """``map`` on the caller's thread while the calls are quick, and on ``threads`` once most of them are slow.
 
     Threads that pass the GIL back and forth take four times as long over a short WAV file that is in the page cache.
@@ -78,9 +76,9 @@ class Background:
         self._pool.shutdown()
 
 
-def runs(items: Iterable[_T], size: Callable[[_T], float], limit: float) -> Iterator[list[_T]]:
+def runs[T](items: Iterable[T], size: Callable[[T], float], limit: float) -> Iterator[list[T]]:
     """``items`` in consecutive runs, whose sizes add up to ``limit`` at most, unless one alone exceeds it."""
-    run: list[_T] = []
+    run: list[T] = []
     total = 0.0
     for item in items:
         weight = size(item)

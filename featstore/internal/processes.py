@@ -16,13 +16,11 @@ from contextlib import suppress
 from functools import partial
 from importlib import import_module
 from queue import SimpleQueue
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 from featstore.internal.memory import collect_seldom
 from featstore.internal.parallel import ordered_map
 
-_T = TypeVar("_T")
-_R = TypeVar("_R")
 # Ctrl-C reaches every process of the terminal. The parent alone handles it, and ends its workers.
 _PROGRAM = (
     "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); sys.path[:] = sys.argv[2:]; "
@@ -69,7 +67,7 @@ def serve(preload: str) -> None:
     os._exit(0)
 
 
-def _call(worker: "subprocess.Popen[bytes]", function: Callable[[], _R]) -> _R:
+def _call[R](worker: "subprocess.Popen[bytes]", function: Callable[[], R]) -> R:
     assert worker.stdin and worker.stdout
     try:
         _send(worker.stdin, function)
@@ -97,7 +95,7 @@ class Processes:
         for worker in self._workers:
             self._idle.put(worker)
 
-    def call(self, function: Callable[[_T], _R], item: _T) -> _R:
+    def call[T, R](self, function: Callable[[T], R], item: T) -> R:
         """``function`` of ``item``, on the next idle worker."""
         worker = self._idle.get()
         try:
@@ -105,7 +103,7 @@ class Processes:
         finally:
             self._idle.put(worker)
 
-    def map(self, function: Callable[[_T], _R], items: Iterable[_T]) -> Iterator[_R]:
+    def map[T, R](self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """``function`` over ``items``, in order."""
         return ordered_map(self._callers, partial(self.call, function), items, _AHEAD * self.count)
 

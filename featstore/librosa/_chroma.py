@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import librosa.feature as theirs
-import torch
 
 from featstore.dsp import blocks
 from featstore.dsp import chroma as classes
@@ -82,4 +81,5 @@ def chroma_cqt(
 def tonnetz(*, y: Any = None, sr: float = 22050, chroma: Any = None, **kwargs: Any) -> Any:
     if chroma is None:
         chroma = chroma_cqt(y=floats(y, 1), sr=sr, **kwargs)
-    return result(classes.tonal_centroid(finite(rows(chroma)).double()), None, chroma, torch.float64)
+    with single_precision(chroma):
+        return result(classes.tonal_centroid(finite(rows(chroma))), None, chroma)

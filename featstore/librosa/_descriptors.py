@@ -9,9 +9,8 @@ import numpy as np
 import torch
 
 from featstore.dsp import contrast, descriptors, spectrum
-from featstore.librosa._handover import RELEASE, need, number, plain, replaces, whole
+from featstore.librosa._handover import need, number, plain, replaces, whole
 from featstore.librosa._spectra import (
-    CHANNELS_SHARE_PEAK,
     finite,
     floats,
     framing_of,
@@ -23,18 +22,15 @@ from featstore.librosa._spectra import (
     spectrogram,
 )
 
-_KEEPS_PRECISION = RELEASE >= (1, 0, 1)  # earlier releases give these features in double precision
-
 
 def _hz_type(sr: Any) -> torch.dtype:
-    return torch.float32 if _KEEPS_PRECISION and type(sr) in (int, float, np.float32) else torch.float64
+    return torch.float32 if type(sr) in (int, float, np.float32) else torch.float64
 
 
 @lru_cache(maxsize=32, typed=True)
 def _octaves(sr: Any, n_fft: int, fmin: float, n_bands: int, quantile: float) -> contrast.Bands:
     """By librosa's own frequencies, whose rounding decides about a bin on a band's edge."""
-    precision: dict[str, Any] = {"dtype": np.float32} if _KEEPS_PRECISION else {}
-    return contrast.octaves(librosa.fft_frequencies(sr=sr, n_fft=n_fft, **precision), fmin, n_bands, quantile)
+    return contrast.octaves(librosa.fft_frequencies(sr=sr, n_fft=n_fft, dtype=np.float32), fmin, n_bands, quantile)
 
 
 @replaces(theirs)
@@ -145,9 +141,7 @@ def spectral_contrast(
     bands = _octaves(sr, n_fft, fmin, n_bands, quantile)
     with single_precision(y, S):
         extremes = finite(blocks.map(lambda block: contrast.extremes(block, bands, squared=S is None)).joined())
-    axes = (0, 1, 3) if CHANNELS_SHARE_PEAK else (1, 3)
-    values = contrast.contrast(extremes, linear=linear, axes=axes)
-    return result(values, y, S, torch.float32 if _KEEPS_PRECISION else torch.float64)
+    return result(contrast.contrast(extremes, linear=linear), y, S)
 
 
 @replaces(theirs)
@@ -179,4 +173,4 @@ def zero_crossing_rate(
     counts = (
         spectrum.frames(samples(y), None, framing).map(lambda block: descriptors.zero_crossings(block, floor)).joined()
     )
-    return result(counts.double().div_(framing.n_fft), y, dtype=torch.float64)
+    return result(counts.div_(framing.n_fft), y)

@@ -2,22 +2,18 @@
 
 import inspect
 import math
-import re
 from collections.abc import Callable
 from functools import update_wrapper
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import librosa
-import librosa.version
 import numpy as np
 import torch
 from torch import Tensor
 
 from featstore.internal.memory import recycle_small_blocks
 
-_R = TypeVar("_R")
-RELEASE = tuple(map(int, re.findall(r"\d+", librosa.version.version)[:3]))
 _FEW_VALUES = 1 << 17
 
 # A thread keeps the count that it first sees, which must not be the 1 that another has set for a short clip.
@@ -65,7 +61,7 @@ def _is_short(values: tuple[Any, ...]) -> bool:
     return False
 
 
-def _on_one_thread(ours: Callable[..., _R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> _R:
+def _on_one_thread[R](ours: Callable[..., R], args: tuple[Any, ...], kwargs: dict[str, Any]) -> R:
     """Waiting for a thread whose core is busy, if only with NumPy's spinning ones, takes longer than a short clip."""
     if (threads := torch.get_num_threads()) == 1:
         return ours(*args, **kwargs)
@@ -94,14 +90,14 @@ def _through_numpy(theirs: Callable[..., Any], args: tuple[Any, ...], kwargs: di
     return torch.as_tensor(result, device=devices[0])
 
 
-def replaces(module: ModuleType, *, gradient: bool = False) -> Callable[[Callable[..., _R]], Callable[..., _R]]:
+def replaces[R](module: ModuleType, *, gradient: bool = False) -> Callable[[Callable[..., R]], Callable[..., R]]:
     """Put a function in front of its namesake in ``module``, whose signature and documentation it takes.
 
     The function lists the parameters that it computes, and raises ``NotOursError`` for values that it does not. With
     ``gradient``, it is differentiable.
     """
 
-    def decorate(ours: Callable[..., _R]) -> Callable[..., _R]:
+    def decorate(ours: Callable[..., R]) -> Callable[..., R]:
         theirs, own = getattr(module, ours.__name__), inspect.signature(ours).parameters
         defaults = {name: each.default for name, each in inspect.signature(theirs).parameters.items()}
         known, takes_all = set(own), "kwargs" in own
@@ -109,7 +105,7 @@ def replaces(module: ModuleType, *, gradient: bool = False) -> Callable[[Callabl
         def at_default(key: str, value: Any) -> bool:
             return key in defaults and type(value) is type(defaults[key]) and value == defaults[key]
 
-        def call(*args: Any, **kwargs: Any) -> _R:
+        def call(*args: Any, **kwargs: Any) -> R:
             try:
                 taken = kwargs
                 if not (takes_all or known.issuperset(kwargs)):

@@ -16,10 +16,9 @@ from featstore.dsp.blocks import Blocks
 from featstore.dsp.framing import PAD_MODES, Framing
 from featstore.dsp.layout import join
 from featstore.internal.devices import full_precision, no_autocast
-from featstore.librosa._handover import RELEASE, NotOursError, need, whole
+from featstore.librosa._handover import NotOursError, need, whole
 
 Data = NDArray[Any] | Tensor
-CHANNELS_SHARE_PEAK = RELEASE < (1,)  # in decibels; since librosa 1.0, each has its own
 
 
 def floats(x: Any, ndim: int) -> Any:

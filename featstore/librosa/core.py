@@ -4,13 +4,10 @@ from typing import Any
 
 import librosa.core as _theirs
 import numpy as np
-import torch
-from torch import Tensor
 
 from featstore import dsp
 from featstore.librosa._handover import need, number, plain, replaces, whole
 from featstore.librosa._spectra import (
-    CHANNELS_SHARE_PEAK,
     floats,
     result,
     single_precision,
@@ -61,7 +58,7 @@ def cqt(
 def _decibels(x: Any, factor: int, ref: Any, amin: float, top_db: float | None) -> Any:
     return dsp.mel.decibels(
         x,
-        tuple(range(x.ndim)) if CHANNELS_SHARE_PEAK or x.ndim < 2 else (-2, -1),
+        (-2, -1)[-x.ndim :],
         factor=factor,
         ref=None if ref is np.max or ref is np.amax else number(ref, 0),
         amin=amin,
@@ -106,5 +103,4 @@ def pcen(
         power=number(power, 1e-6, 1),
         eps=number(eps, 1e-12),
     )
-    values = values.mT.reshape(energy.shape).swapaxes(axis, -1)
-    return values.to(torch.float64) if isinstance(values, Tensor) else values.astype(np.float64)
+    return values.mT.reshape(energy.shape).swapaxes(axis, -1)

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
-from typing import Any, TypeVar
+from typing import Any
 
 import uvicorn
 from fastapi import Depends, HTTPException, Request, Response
@@ -31,7 +31,6 @@ from featstore.service.access import is_loopback
 from featstore.service.gate import Gate
 
 log = logging.getLogger(__name__)
-_T = TypeVar("_T")
 _MOST_THREADS = 8
 _QUICK_BYTES = 1 << 20
 _STATUSES = {TooLongError: 413, AudioError: 422, UsageError: 400, FeatstoreError: 503}
@@ -142,9 +141,9 @@ class Service:
         def metrics() -> Response:
             return Response(exposition.generate_latest(self.registry), media_type=exposition.CONTENT_TYPE_PLAIN_0_0_4)
 
-    def post_audio(
+    def post_audio[T](
         self, path: str, summary: str, answers: dict[str, Any] | None = None, **described: Any
-    ) -> Callable[[_T], _T]:
+    ) -> Callable[[T], T]:
         """The decorator for a route whose body is an audio file.
 
         ``answers`` are its media types for the docs, and ``described`` is added to its OpenAPI operation.
@@ -158,7 +157,7 @@ class Service:
         operation = {"requestBody": body, **described}
         return self.app.post(path, summary=summary, responses=responses, openapi_extra=operation)  # type: ignore[return-value]
 
-    def post_change(self, path: str, summary: str) -> Callable[[_T], _T]:
+    def post_change[T](self, path: str, summary: str) -> Callable[[T], T]:
         """The decorator for a route that changes something. Without a token, only the service's own page may use it."""
 
         def from_own_page(request: Request) -> None:
@@ -167,7 +166,7 @@ class Service:
 
         return self.app.post(path, summary=summary, dependencies=[Depends(from_own_page)])  # type: ignore[return-value]
 
-    async def with_audio(self, request: Request, function: Callable[[Piece], _T], *, quick: bool = False) -> _T:
+    async def with_audio[T](self, request: Request, function: Callable[[Piece], T], *, quick: bool = False) -> T:
         """``function`` of the request's audio, on one of the service's few threads.
 
         The body is decoded within the limits, to ``.samples`` (samples, channels) at ``.sr``. A ``quick`` function of
@@ -176,7 +175,7 @@ class Service:
         claim: limits.Claim = request.scope["featstore.claim"]
         data = await _upload(request, claim)
 
-        def work() -> _T:
+        def work() -> T:
             claim.check()  # the uploads ahead of this one have been decoded since, and take more memory
             try:
                 piece = decode_whole(data, limits.SECONDS, limits.SAMPLES)

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 ABSENT = (
     "aiohttp audioflux av dask distributed fastapi fastapi_offline httptools moto onnx onnxruntime onnxscript orjson "
-    "playwright prometheus_client psutil s3fs starlette uvicorn uvloop xarray xdist"
+    "playwright prometheus_client s3fs starlette uvicorn uvloop xarray xdist"
 )
 SCRIPT = f"""
 import sys

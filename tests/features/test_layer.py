@@ -38,7 +38,7 @@ def test_values_are_librosas_for_any_leading_axes(name):
     assert_equal_to_rounding(gradient(layer, y)[-1], gradient(layer, y[-1]))
 
 
-@pytest.mark.filterwarnings("ignore:`torch.jit.script` is deprecated")  # torch's forward mode uses it
+@pytest.mark.filterwarnings("ignore:`torch.jit.script` is")  # torch's forward mode uses it
 @pytest.mark.parametrize("framing", FRAMINGS)
 @pytest.mark.parametrize("name", NAMES)
 def test_gradients_match_finite_differences(name, framing):

@@ -230,9 +230,10 @@ def start_build(options):
     return process
 
 
-def test_100_real_kills_lose_nothing():
+def test_real_kills_lose_nothing():
+    """``python -m bench soak`` does this a thousand times."""
     world, kills, longest = World(1), 0, 0.1
-    while kills < 100:
+    while kills < 20:
         world.change()
         before = featstore.open("pump.zarr").clips() if Path("pump.zarr").exists() else []
         process = start_build(world.options)

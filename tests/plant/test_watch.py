@@ -287,14 +287,14 @@ def test_keep_days_forgets_the_past_but_no_event_that_goes_on(record, look):
 
 def test_a_share_that_fails_for_a_moment_makes_no_recording_unreadable(record, look, monkeypatch):
     leave_alone(*record("pump1", "."))
-    failures, real = [OSError(5, "Input/output error")], decode._open
+    failures, real = [OSError(5, "Input/output error")], decode._plain_wav
 
     def flaky(*arguments):
         if failures:
             raise failures.pop()
         return real(*arguments)
 
-    monkeypatch.setattr(decode, "_open", flaky)
+    monkeypatch.setattr(decode, "_plain_wav", flaky)
     assert (look(), failures, stored("SELECT status FROM recordings"))[1:] == ([], [("normal",)])
 
 

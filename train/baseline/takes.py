@@ -34,6 +34,6 @@ def _starts(points: Values, rng: np.random.Generator) -> list[int]:
 
 def find(means: Values) -> list[slice]:
     """The takes among one state's clips (clips, bins), in order of time. There are none if the sound has no steps."""
-    points = standardised(means - np.median(means, 0), same_unit=False)
+    points = standardised(np.subtract(means, np.median(means, 0)), same_unit=False)
     starts = _starts(points, np.random.default_rng(0))
     return list(map(slice, starts, [*starts[1:], len(means)])) if len(starts) > 1 else []

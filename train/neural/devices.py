@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from train.errors import TrainError
 from train.neural.threads import one_thread
-
-_M = TypeVar("_M", bound=nn.Module)
 
 
 @contextmanager
@@ -31,7 +28,7 @@ def seeded(seed: int, device: torch.device) -> Iterator[torch.Generator]:
         yield (torch.cuda.default_generators[device.index] if cuda else torch.default_generator).manual_seed(seed)
 
 
-def seeded_model(make: Callable[[], _M], seed: int, device: torch.device) -> _M:
+def seeded_model[M: nn.Module](make: Callable[[], M], seed: int, device: torch.device) -> M:
     with seeded(seed, torch.device("cpu")):
         return make().to(device)
 

@@ -5,7 +5,7 @@ torch's default for linear layers, MKL, leaves AVX-512 unused on AMD's processor
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,7 +14,6 @@ from torch.overrides import TorchFunctionMode
 
 from train.neural.threads import shared
 
-_T = TypeVar("_T")
 _FEWEST_ROWS = 128  # below this, the call costs more than it saves
 _VECTORS = torch.backends.cpu.get_cpu_capability() if torch.backends.mkldnn.is_available() else None
 _X86 = _VECTORS in ("AVX2", "AVX512")
@@ -106,7 +105,7 @@ class _Mode(TorchFunctionMode):
         return function(*args, **(kwargs or {}))
 
 
-def call(model: Callable[..., _T], rows: Tensor, *others: Any) -> _T:
+def call[T](model: Callable[..., T], rows: Tensor, *others: Any) -> T:
     """``model(rows, *others)``, with these layers if the rows are on a CPU that oneDNN suits."""
     with _Mode() if rows.is_cpu and _X86 else nullcontext():
         return model(rows, *others)

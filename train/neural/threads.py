@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from threadpoolctl import ThreadpoolController
@@ -20,7 +20,6 @@ from torch import Tensor
 
 from featstore.internal.parallel import cores
 
-_T = TypeVar("_T")
 _MOST_THREADS = 8  # these operations are too small to feed more
 _TIMED_CALLS = 8  # on one thread, before an operation is shared
 _SHORTEST = 40e-6  # seconds; a quicker operation is not worth sharing
@@ -76,11 +75,11 @@ def available() -> int:
     return _team.size
 
 
-def side_by_side(job: Callable[[int], _T], numbers: range) -> list[_T]:
+def side_by_side[T](job: Callable[[int], T], numbers: range) -> list[T]:
     """``job`` of each number, on a thread each. Long jobs never wait for each other, so they suit a busy machine."""
     size = max(_team.size // len(numbers), 1)
 
-    def run(number: int) -> _T:
+    def run(number: int) -> T:
         with one_thread():
             _team.size = size
             return job(number)

@@ -7,7 +7,7 @@ comes as pairs of floats.
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import numpy as np
@@ -35,7 +35,6 @@ from featstore.dsp.compiled.lanes import (
 )
 
 _EDGE = 2  # in PAD_MODES, where 0 pads with zeros
-_F = TypeVar("_F")
 Floats = NDArray[np.float32]
 Integers = NDArray[np.int64]
 # This goes into the names of the cache's files. numba writes an index before its data, so a process that starts in
@@ -43,8 +42,16 @@ Integers = NDArray[np.int64]
 _SOURCE = "".join(Path(__file__).with_name(name).read_text("utf-8") for name in ("lanes.py", "loops.py"))
 _BUILD = xxh3_64_hexdigest((_SOURCE + get_host_cpu_name()).encode())
 _jit: Any = partial(numba.njit, error_model="numpy", no_cfunc_wrapper=True)
-_inner: Callable[[_F], _F] = _jit(no_cpython_wrapper=True)
-_helper: Callable[[_F], _F] = _jit(no_cpython_wrapper=True, forceinline=True, _nrt=False)
+
+
+def _inner[F](function: F) -> F:
+    """Compile a function that only the loops call."""
+    return _jit(no_cpython_wrapper=True)(function)
+
+
+def _helper[F](function: F) -> F:
+    """``_inner`` for one that makes no array. It is inlined, and counts no references."""
+    return _jit(no_cpython_wrapper=True, forceinline=True, _nrt=False)(function)
 
 
 def _loop(signature: str) -> Callable[[Callable[..., Any]], Any]:
