@@ -126,11 +126,16 @@ def _user(run: Path, url: str, files: int, click: Click | None) -> None:
     os._exit(0)
 
 
+def _fail(failure: threading.ExceptHookArgs) -> None:
+    log.error("%r", failure.exc_value)
+    os._exit(1)
+
+
 def _watch(run: Path, hook: str, click: Click | None) -> None:
     """The waits are shortened and the batches small, so that kills fall into work and between many transactions."""
     arrivals.SETTLED = watcher.SETTLED = watching._POLL = notifying._POLL = 0.02  # type: ignore[attr-defined]
     watcher._FILES_AT_ONCE = 4
-    threading.excepthook = lambda failure: (log.error("%r", failure.exc_value), os._exit(1))
+    threading.excepthook = _fail
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     files = len(list((plant := run.parent / "plant").rglob("*.wav")))

@@ -74,11 +74,11 @@ def divide(examples: Sequence[Example], classes: Sequence[str], seed: int) -> li
     examples = _whole_recordings(examples, classes)
     tags = np.array([example.tag for example in examples], int)
     names, groups = np.unique([f"{tag // len(LABELS)}/{clip.group}" for _, clip, tag in examples], return_inverse=True)
-    # Numbering the groups at random shuffles them. Before scikit-learn 1.8, shuffle=True spoils the stratification.
+    # Numbering the groups at random shuffles them.
     groups = np.random.default_rng(seed).permutation(len(names))[groups]
     holds = np.zeros((len(names), len(classes)), bool)
     holds[groups, tags] = True
-    _check_groups(classes, holds.sum(0))
+    _check_groups(classes, holds.sum(0).tolist())
 
     part_of, shares = np.zeros(len(names), int), min(_SHARES, *holds.sum(0))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # about a rare class, which is mended below

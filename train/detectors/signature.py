@@ -166,7 +166,7 @@ class Signature(Detector):
         # Views have no time axis, so each bin's blame goes to the frames that are least usual.
         expected = usual.clip_to_normal_range(actual)
         when = np.square(actual - expected) + (0.25 if self._same_unit else 1e-12)
-        return Explanation(actual, expected, blame * when / when.mean(0))
+        return Explanation(actual, expected, np.divide(blame * when, when.mean(0)))
 
     def _all_views(self, values: Iterable[Values]) -> list[Values]:
         return [np.concatenate(view) for view in zip(*self._views_of(values), strict=True)]
