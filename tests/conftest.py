@@ -8,12 +8,15 @@ import pytest
 
 import featstore.cli
 import train.cli
+from featstore.internal.memory import collect_seldom, keep_freed_memory
 
 if os.environ.get("PYTEST_XDIST_WORKER"):
     # The workers already fill the cores, and idle library threads would spin against them.
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    collect_seldom()
+    keep_freed_memory()
     # Two processes that compile librosa into one numba cache at once can load each other's halves, and crash.
     own = f".pytest_cache/numba-{os.environ['PYTEST_XDIST_WORKER']}"
     os.environ["NUMBA_CACHE_DIR"] = str(Path(__file__).parents[1] / own)
