@@ -4,8 +4,6 @@ import io
 import os
 import shutil
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from typing import IO, NamedTuple
@@ -17,7 +15,7 @@ import xxhash
 from featstore.audio import lengths, wav
 from featstore.audio.convert import MAX_RATE, MIN_RATE, Samples
 from featstore.audio.ffmpeg import Track
-from featstore.audio.files import AudioFile
+from featstore.audio.files import UNPACKING_ERRORS, AudioFile
 from featstore.errors import AudioError, TooLongError
 
 LONGEST_WHOLE = 60.0  # seconds; longer recordings are cut into windows
@@ -69,7 +67,7 @@ def as_audio_error() -> Iterator[None]:
         yield
     except soundfile.LibsndfileError as error:
         raise AudioError(f"cannot be decoded ({error.error_string.strip('. ')})") from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError) as error:
+    except UNPACKING_ERRORS as error:
         raise AudioError(f"cannot be unpacked ({error})") from None
     except OSError as error:
         raise AudioError(f"cannot be read ({error.strerror})") from None

@@ -10,12 +10,17 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache, lru_cache
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import IO, NamedTuple
 
 from featstore.audio import kinds
 
 log = logging.getLogger(__name__)
-_UNREADABLE = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)  # RuntimeError: it is encrypted
+# What a zip member raises if it is damaged or, with RuntimeError, encrypted. A Python may lack the last two codecs.
+UNPACKING_ERRORS: tuple[type[Exception], ...] = (EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+for _name in ("lzma:LZMAError", "compression.zstd:ZstdError"):
+    with suppress(ImportError):
+        UNPACKING_ERRORS += (resolve_name(_name),)
 _COMPARED = 1 << 14  # bytes: enough to get past a header
 _NAMED = 10
 _SYSTEM_FOLDERS = {"__MACOSX", "lost+found", "$RECYCLE.BIN", "System Volume Information", "@eaDir"}
@@ -36,7 +41,7 @@ class AudioFile(NamedTuple):
 
     def head(self, size: int) -> bytes | None:
         """The first bytes, or None if they cannot be read."""
-        with suppress(*_UNREADABLE), self.open() as stream:
+        with suppress(OSError, *UNPACKING_ERRORS), self.open() as stream:
             return stream.read(size)
         return None
 

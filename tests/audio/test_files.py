@@ -285,3 +285,16 @@ def test_files_joined_end_to_end_are_not_cut_short_in_silence(name, caplog):
     Path("pump", name).write_bytes(b"".join(parts))
     assert build().failed == 1
     assert "joined end to end" in caplog.text
+
+
+@pytest.mark.parametrize("codec", ["ZIP_LZMA", "ZIP_ZSTANDARD"])
+def test_a_damaged_member_of_any_codec_stops_no_build(codec, caplog):
+    with zipfile.ZipFile("pump.zip", "w", getattr(zipfile, codec)) as archive:
+        for path in write_many("pump", 2):
+            archive.write(path)
+    data = bytearray(Path("pump.zip").read_bytes())
+    start = 30 + len("pump/000.wav")  # of the first member's data
+    data[start + 4 : start + 40] = b"\xff" * 36
+    Path("pump.zip").write_bytes(data)
+    assert counts(build("pump.zip")) == (1, 0, 0, 1)
+    assert "000.wav: it cannot be unpacked" in caplog.text
