@@ -18,6 +18,15 @@ def check_local(path: str | os.PathLike[str], what: str) -> None:
         raise UsageError(f"{what} must be on a file system, not at {found[1]}://{found[2]}.")
 
 
+def is_gone(path: Path) -> bool:
+    """Whether nothing is there for sure. ``Path.exists`` says the same of what merely cannot be reached."""
+    try:
+        path.stat()
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+    return False
+
+
 def sync_folder(folder: Path) -> None:
     """Make the renames and new entries in ``folder`` durable, where the system can."""
     try:

@@ -386,3 +386,16 @@ def test_a_plant_of_real_gears(real, webhook, look):
     assert [state for state, _ in groupby(found["failing"])] == ["ok", "warning", "alarm"]
     assert (last.machines[0].id, webhook.titles) == ("failing", ["failing: warning", "failing: alarm"])
     assert set(found["stops"]) == {"ok", "off"}
+
+
+@pytest.mark.parametrize("trouble", ["unmounted", "unreachable"])
+def test_keep_days_does_not_forget_files_while_their_share_is_away(record, look, trouble):
+    folder = record("pump1", "....")[0].parent
+    look()
+    folder.rename("away")
+    if trouble == "unreachable":
+        folder.symlink_to(folder.name)  # a loop is an error that root cannot get past either
+    look(keep_days=1 / 1440)
+    folder.unlink(missing_ok=True)
+    Path("away").rename(folder)
+    assert (look(), look.scored)[1] == 0

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from featstore.internal.paths import is_gone
 from train.errors import TrainError
 from train.monitor.verdicts import WORDS
 from train.plant.health import Episode, Health, Judged
@@ -194,8 +195,10 @@ class History:
 
     def forget_files(self, limit: float, root: Path) -> None:
         """Of the files from before ``limit``, only those that are still there need to be known as done."""
+        if not any(root.glob("*")):  # a share that is not mounted; its files would all be judged again
+            return
         old = self.db.execute("SELECT folder, name FROM files WHERE start < ?", [limit])
-        gone = [tuple(key) for key in old if not root.joinpath(*map(os.fsdecode, key)).exists()]
+        gone = [tuple(key) for key in old if is_gone(root.joinpath(*map(os.fsdecode, key)))]
         self.db.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
 
     def forget_unjudged(self, machine: str) -> None:

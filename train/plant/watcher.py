@@ -13,6 +13,7 @@ from pathlib import Path
 
 from featstore import AudioError, UsageError
 from featstore.audio.times import DateOrder
+from featstore.internal.paths import is_gone
 from train.monitor.monitoring import load
 from train.plant import judging
 from train.plant.arrivals import ABANDONED, SETTLED, Arrival, Arrivals, looks_unfinished
@@ -160,7 +161,7 @@ class Watcher:
                     continue
             except OSError as error:
                 failed[path] = str(error.strerror)
-            if path in failed and (self.root / path).exists():
+            if path in failed and not is_gone(self.root / path):
                 self._unread[path] = f"{path} cannot be read ({failed[path]}). It will be tried again."
             self.arrivals.put_back(arrival)
 

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from safetensors.numpy import load_file
 
 from featstore.internal.devices import check_device_name
-from featstore.internal.paths import check_local, make_folder
+from featstore.internal.paths import check_local, is_gone, make_folder
 from train.control import CHECKPOINT, LOSSES
 from train.errors import TrainError
 from train.files import Location, Weights, checksum, read_json, reporting_damage, write_json, write_weights
@@ -123,7 +123,7 @@ def write_settings(folder: Path, settings: Mapping[str, Any]) -> None:
 
 def read_settings(run: Location) -> dict[str, Any]:
     folder = Path(run)
-    if not (folder / SETTINGS).is_file():
+    if is_gone(folder / SETTINGS):
         if (folder / PLAN).exists():
             raise TrainError(f"The run in {folder} is unfinished. Repeat its train run command with --resume.")
         near = sorted(str(path.parent) for path in (folder if folder.is_dir() else Path("runs")).glob(f"*/{SETTINGS}"))
