@@ -100,7 +100,7 @@ def build(
     prune: Annotated[bool, Option("--prune", help="Delete the clips whose audio is gone, with their values.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, and change nothing.")] = False,
     device: Device = "auto",
-    frontend: Annotated[str | None, Option(help="fft (default on a CPU) or nnaudio (default on CUDA).")] = None,
+    frontend: Annotated[str | None, Option(help="fft or nnaudio. Default: fft, or on a GPU the faster one.")] = None,
     workers: Annotated[
         int | None,
         Option(min=1, help="How many processes extract, on a core each. Default: all cores, by threads or processes."),

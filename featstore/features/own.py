@@ -2,8 +2,8 @@
 
 import inspect
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import Field
 from functools import partial, reduce
 from operator import or_
@@ -27,6 +27,17 @@ _PLAIN = (int, float, str, bool)
 def check_feature_name(name: str) -> None:
     if not re.fullmatch(r"[A-Za-z0-9][\w-]{0,63}", name):
         raise UsageError(f"'{name}' cannot name a feature. Give a name of up to 64 letters, digits, '-' and '_'.")
+
+
+def _signature(called: Callable[..., Any]) -> inspect.Signature:
+    try:
+        return inspect.signature(called, eval_str=True)
+    except NameError:  # an annotation that is imported only for a type checker
+        if sys.version_info < (3, 14):
+            return inspect.signature(called)
+        from annotationlib import Format
+
+        return inspect.signature(called, annotation_format=Format.FORWARDREF)
 
 
 def _settable(arguments: list[inspect.Parameter]) -> Iterator[Field[Any]]:
@@ -56,10 +67,7 @@ class OwnFeature(Definition):
             raise UsageError(f"'{self.name}' is a built-in feature. Give yours another name.")
         if not isinstance(version, int):
             raise UsageError(f"The version of '{self.name}' is {version!r}, but must be a whole number.")
-        called = code.forward if is_module(code) else code
-        signature = inspect.signature(called)
-        with suppress(NameError):  # an annotation that is imported only for a type checker
-            signature = inspect.signature(called, eval_str=True)
+        signature = _signature(code.forward if is_module(code) else code)
         rest = [each for each in [*signature.parameters.values()][1:] if each.kind != each.VAR_KEYWORD]
         self._takes_rate = any(
             each.kind <= each.POSITIONAL_OR_KEYWORD and (each.name == "sr" or each.default is each.empty)

@@ -86,7 +86,8 @@ class Processes:
     """``count`` workers that use ``threads`` cores each, and start by importing the module ``preload``."""
 
     def __init__(self, count: int, threads: int, preload: str):
-        command = [sys.executable, "-c", _PROGRAM, preload, *map(str, sys.path)]
+        # Without -P, a signal.py in the current folder would take the place of Python's.
+        command = [sys.executable, "-P", "-c", _PROGRAM, preload, *map(str, sys.path)]
         environment = os.environ | dict.fromkeys(_THREAD_LIMITS, str(threads))
         pipe = subprocess.PIPE
         self._workers = [subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) for _ in range(count)]

@@ -51,6 +51,10 @@ def _pickled(job: Job) -> bytes:
         return cloudpickle.dumps(job)
     except (TypeError, pickle.PicklingError) as error:
         raise UsageError(f"Your feature cannot be sent to workers: {error}. Make that object inside it.") from error
+    except NameError as error:  # cloudpickle evaluates annotations, also those that only a type checker can
+        raise UsageError(
+            f"Your feature cannot be sent to workers: {error}. Start its file with: from __future__ import annotations"
+        ) from error
     finally:
         for module in modules:
             cloudpickle.unregister_pickle_by_value(module)

@@ -1,7 +1,9 @@
 """Builds on the worker processes of this machine."""
 
 import signal
+from contextlib import closing
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -11,6 +13,7 @@ import featstore
 from featstore import UsageError
 from featstore.audio.files import AudioFile
 from featstore.datasets.recording import Recording
+from featstore.features.own import DEFINED
 from featstore.internal.processes import Processes, WorkerDiedError
 from featstore.pipeline import local
 from tests.support import assert_same, build, contents, counts, sound, write, write_many
@@ -81,3 +84,22 @@ def test_each_gpu_gets_as_many_processes_as_its_free_memory_holds(monkeypatch):
 def test_a_wrong_number_of_workers_is_refused(options):
     with pytest.raises(UsageError, match="--workers"):
         featstore.build("nowhere", **options)
+
+
+def test_a_file_in_the_current_folder_does_not_replace_a_workers_modules():
+    Path("signal.py").write_text("def lowpass(y): ...")
+    with closing(Processes(1, 1, "json")) as processes:
+        assert processes.call(abs, -1) == 1
+
+
+def test_an_annotation_that_only_a_type_checker_knows(monkeypatch):
+    def peaks(y: Tensor, sr: int, parts: int | None = None) -> Tensor:  # noqa: F821
+        return y.unflatten(1, (parts, -1)).amax(2)
+
+    monkeypatch.setitem(DEFINED, "peaks", None)  # so that it is taken out again
+    write_many("pump", 2)
+    build(features=[peaks], params={"peaks": {"parts": 4}})
+    assert featstore.info("pump.zarr")["features"]["peaks"]["width"] == 4
+    monkeypatch.setattr(local, "Processes", lambda *_: Mock(count=2))
+    with pytest.raises(UsageError, match="from __future__ import annotations"):
+        build(features=[peaks], params={"peaks": {"parts": 2}}, workers=2, device="cpu")
