@@ -64,6 +64,10 @@ class Verdicts:
         print(*cells, *filter(None, [verdict.remark]), sep="  ", flush=True)
 
     def summary(self, scores: Scores) -> None:
+        alarmed = {verdict.id for verdict in scores.verdicts if verdict.alarm} - self._stated
+        for id_, rule in scores.rules.items():
+            if id_ in alarmed and not scores.events:  # which would be a riddle after ten alarms in a row
+                log.info("For %s, %s.", id_, rule)
         events = f"; {counted(len(scores.events), 'event')}" if scores.rules else ""
         lines = [f"{tally(scores.verdicts)}{events}."]
         lines += [f"Event: {e.place}  {e.times}  {e.kind.upper()}  {e.worst.remark}" for e in scores.events]

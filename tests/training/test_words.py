@@ -4,9 +4,10 @@ from typing import get_args
 
 import pytest
 
-from train import Region, Verdict
+from train import Region, Verdict, printing
+from train.baseline.persistence import Rule
 from train.monitor.conclusions import conclude, tally
-from train.monitor.events import EventLog, Persistence
+from train.monitor.events import EventLog, Persistence, Scores
 from train.monitor.verdicts import WORDS, Status
 from train.runs import findings
 from train.runs.evaluation import IdResult
@@ -140,3 +141,10 @@ def test_a_poor_id_does_not_hide_among_good_ones():
 @pytest.mark.parametrize(("alarms", "words"), [(10, "Expect a false alarm on about 5%"), (11, "well above the 5%")])
 def test_false_alarms_are_promised_only_if_the_test_clips_agree(alarms, words):
     assert words in findings.lead({}, [IdResult("a", 1.0, 0.05, 100, 0, alarms, 0)])[1]
+
+
+def test_alarms_that_make_no_event_are_told_with_the_rule(caplog):
+    verdicts = [Verdict(f"{n}.wav", "pump", 0, 2, None, "anomalous" if n > 1 else "normal") for n in range(12)]
+    with caplog.at_level("INFO", "train"):
+        printing.Verdicts(as_json=False).summary(Scores(verdicts, [], {"pump": Rule(12, 0.2), "fan": Rule(3, 0.1)}))
+    assert [message.partition(" with")[0] for message in caplog.messages] == ["For pump, an event is 12 alarms"]

@@ -100,7 +100,8 @@ def _warn_about_thresholds(trial: Trial, ids: Ids, false_alarm: float) -> None:
     if few := [name for name, count in zip(ids.names, counts, strict=True) if false_alarm * (count + 1) < 1 - 1e-9]:
         log.warning(
             "The threshold of %s is only an estimate: %g%% false alarms takes %d separate healthy recordings "
-            "per ID, or minutes of a long one. With fewer there may be far more. AUC is not affected.",
+            "per ID, or minutes of a long one, and clips that sound like one take count as one. With fewer there may "
+            "be far more false alarms. AUC is not affected.",
             *(", ".join(few[:_NAMED]), 100 * false_alarm, np.ceil(1 / false_alarm - 1 - 1e-9)),
         )
 
