@@ -160,7 +160,7 @@ class Engine:
             with on_device(self.device), torch.no_grad(), no_autocast(kind), full_precision(kind):
                 ragged = lengths is not None and min(lengths) < samples.shape[1]
                 sizes = self._sent(torch.tensor(lengths, device="cpu")) if ragged else None
-                y = to_float(self._sent(samples))
+                y = to_float(self._sent(samples)).contiguous()
                 return analyse(y, sizes, self.recipes, FRONTENDS[self.frontend])
         except torch.OutOfMemoryError:
             if len(samples) == 1:

@@ -36,7 +36,7 @@ class Computable(Protocol):
 
 
 class Batch:
-    """Clips ``y`` (clips, samples) at the rate ``sr``.
+    """Contiguous clips ``y`` (clips, samples) at the rate ``sr``, padded with zeros beyond ``lengths``.
 
     With ``keep_phase``, the complex STFT is kept for ``harmonic``. Features share what the methods return, so
     they must not change it in place.

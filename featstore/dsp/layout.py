@@ -76,7 +76,7 @@ def take_frames(x: Tensor, index: Tensor) -> Tensor:
 
 
 def samples_under(frames: Tensor) -> Tensor:
-    """The samples (clips, samples) of which a block of overlapping frames is a view."""
+    """The samples (clips, samples) of which a block of overlapping frames is a view. They must lie side by side."""
     n_clips, n_frames, width = frames.shape
     return frames.as_strided((n_clips, (n_frames - 1) * frames.stride(1) + width), frames.stride()[::2])
 

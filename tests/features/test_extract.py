@@ -70,6 +70,12 @@ def test_any_sample_type_gives_the_same_float32():
     np.testing.assert_array_equal(y, sound(0))
 
 
+def test_one_channel_of_interleaved_audio_gives_what_its_copy_gives():
+    channel = torch.from_numpy(np.stack([sound(0, 1), sound(1, 1)], 1))[:, 0]
+    options = {"feature": ["zcr", "rms", "stft"], "center": False}
+    torch.testing.assert_close(extract(channel, SR, **options), extract(channel.contiguous(), SR, **options))
+
+
 def test_a_gradient_is_never_cut_in_silence():
     tracked = torch.tensor(sound(0), requires_grad=True)
     for audio in (tracked, [tracked]):
