@@ -27,7 +27,8 @@ def floats(x: Any, ndim: int) -> Any:
         if x.dtype == np.float32 and x.ndim >= ndim and x.size:
             return x
     elif isinstance(x, Tensor) and x.is_floating_point() and x.itemsize <= 4 and x.ndim >= ndim and x.numel():
-        return x.float()
+        # From here on, requires_grad says whether a gradient is wanted. Under no_grad, a view would keep the flag.
+        return (x if torch.is_grad_enabled() else x.detach()).float()
     raise NotOursError
 
 
@@ -74,10 +75,7 @@ def single_precision(y: Any, S: Any = None) -> Iterator[None]:
     """Keep autocast and TF32 from the matrix products on the device of ``S`` if given, else of ``y``."""
     x = y if S is None else S
     kind = x.device.type if isinstance(x, Tensor) else "cpu"
-    with (
-        full_precision(kind),
-        no_autocast(kind),
-    ):
+    with full_precision(kind), no_autocast(kind):
         yield
 
 
@@ -112,7 +110,7 @@ def stft_input(y: Any, *arguments: Any) -> tuple[Tensor, Framing]:
 
 def transformed(y: Tensor, framing: Framing, *, exact: bool) -> Blocks:
     """The complex STFT."""
-    if y.requires_grad and torch.is_grad_enabled():
+    if y.requires_grad:
         return blocks.of_values(gradients.stft(y, framing, spectrum.window(y.device, framing))[0])
     return spectrum.exact_spectra(y, None, framing) if exact else spectrum.fourier(y, None, framing)
 
@@ -126,7 +124,7 @@ def spectrogram(y: Any, S: Any, arguments: tuple[Any, ...], exponent: float, *, 
         given, n_fft, n_bins = blocks.of_values(rows(S)), arguments[0], whole(S.shape[-2], 3)
         return given, whole(n_fft) if n_fft is not None and n_fft // 2 + 1 == n_bins else 2 * (n_bins - 1)
     audio, framing = stft_input(y, *arguments)
-    if audio.requires_grad and torch.is_grad_enabled():
+    if audio.requires_grad:
         power = blocks.of_values(gradients.stft(audio, framing, spectrum.window(audio.device, framing))[1])
     else:
         power = transformed(audio, framing, exact=exact).map(spectrum.power)

@@ -132,6 +132,15 @@ def test_a_gradient_is_right_or_refused(name):
     assert (x.grad.numpy() * step).sum() == pytest.approx((above - below) / 2, rel=2e-3)
 
 
+@pytest.mark.parametrize("name", ["stft", "feature.melspectrogram", "feature.rms", "feature.spectral_contrast"])
+def test_no_grad_holds_for_a_long_clip_that_requires_a_gradient(name):
+    function, y = attrgetter(name)(ours), torch.from_numpy(np.tile(Y, 8))
+    with torch.no_grad():
+        found = function(y=y.clone().requires_grad_())
+    assert not found.requires_grad
+    assert torch.equal(found, function(y=y))
+
+
 @pytest.mark.parametrize(
     ("name", "call"),
     [
