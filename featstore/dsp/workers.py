@@ -12,6 +12,8 @@ from featstore.internal.parallel import cores
 
 def available() -> int:
     """How many workers the calling thread may use. For a worker itself, that is 1."""
+    if getattr(threading, "_SHUTTING_DOWN", False):  # a pool takes no work from threads that outlive the main one
+        return 1
     return min(threads, cores()) if (threads := torch.get_num_threads()) > 1 else 1
 
 

@@ -227,6 +227,12 @@ def total(seed):
 expected = total(0)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(np.isclose(pool.apply_async(total, [0]).get(30), expected))
+
+def after_the_script_has_ended():
+    threading.main_thread().join()
+    print(librosa.stft(np.zeros(600_000, np.float32)).any())
+
+threading.Thread(target=after_the_script_has_ended).start()
 """
 
 
@@ -234,7 +240,7 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_a_pool_of_threads_or_of_forked_processes_does_no_harm():
     env = os.environ | {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
     ran = subprocess.run([sys.executable, "-c", THREADS_AND_FORKS], capture_output=True, text=True, env=env)
-    assert ran.stdout.split() == ["2", "True"], ran.stderr
+    assert ran.stdout.split() == ["2", "True", "False"], ran.stderr
 
 
 def test_harmonic_rounds_as_librosas_hpss_does():
