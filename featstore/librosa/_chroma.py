@@ -54,7 +54,7 @@ def chroma_cqt(
     sr: float = 22050,
     C: Any = None,
     hop_length: int = 512,
-    fmin: float | None = None,
+    fmin: float | str | None = None,
     norm: float | None = math.inf,
     threshold: float | None = 0.0,
     tuning: float | None = None,

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from featstore.dsp import contrast, descriptors, spectrum
-from featstore.librosa._handover import need, number, plain, replaces, whole
+from featstore.librosa._handover import hertz, need, number, plain, replaces, whole
 from featstore.librosa._spectra import (
     finite,
     floats,
@@ -129,12 +129,12 @@ def spectral_contrast(
     window: Any = "hann",
     center: bool = True,
     pad_mode: str = "constant",
-    fmin: float = 200.0,
+    fmin: float | str = 200.0,
     n_bands: int = 6,
     quantile: float = 0.02,
     linear: bool = False,
 ) -> Any:
-    rate, fmin, n_bands, quantile = number(sr), number(fmin), whole(n_bands, 1, 32), number(quantile, highest=0.5)
+    rate, fmin, n_bands, quantile = number(sr), hertz(fmin), whole(n_bands, 1, 32), number(quantile, highest=0.5)
     not_negative(S)
     blocks, n_fft = spectrogram(y, S, (n_fft, hop_length, win_length, window, center, pad_mode), 2, exact=True)
     need(rate / n_fft <= fmin and fmin * 2**n_bands < rate)

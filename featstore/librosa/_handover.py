@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from functools import update_wrapper
 from types import ModuleType
 from typing import Any
@@ -39,6 +40,14 @@ def number(value: Any, lowest: float = 1e-30, highest: float = 1e30) -> float:
     if isinstance(value, (int, float, np.integer, np.floating)) and lowest <= value <= highest:
         return float(value)
     raise NotOursError
+
+
+def hertz(value: Any, lowest: float = 1e-30) -> float:
+    """A frequency, or the name of a note such as ``C2``."""
+    if isinstance(value, str):
+        with suppress(librosa.ParameterError):
+            value = librosa.note_to_hz(value)
+    return number(value, lowest)
 
 
 def plain(value: Any, lowest: float = 1e-30, highest: float = 1e30) -> float:

@@ -10,7 +10,7 @@ import numpy as np
 from featstore import dsp
 from featstore.dsp.mel import Cepstrum, cepstrum
 from featstore.dsp.melscale import MelScale
-from featstore.librosa._handover import need, number, plain, replaces, whole
+from featstore.librosa._handover import hertz, need, number, plain, replaces, whole
 from featstore.librosa._spectra import finite, floats, result, same_kind, single_precision, spectrogram, tensor
 from featstore.librosa.core import power_to_db
 
@@ -36,13 +36,13 @@ def melspectrogram(
     pad_mode: str = "constant",
     power: float = 2.0,
     n_mels: int = 128,
-    fmin: float = 0.0,
-    fmax: float | None = None,
+    fmin: float | str = 0.0,
+    fmax: float | str | None = None,
     htk: bool = False,
     norm: str | None = "slaney",
 ) -> Any:
     sr, power = number(sr), plain(power, 0.1, 4)
-    limits = number(fmin, 0), sr / 2 if fmax is None else number(fmax)
+    limits = hertz(fmin, 0), sr / 2 if fmax is None else hertz(fmax)
     need(limits[0] < limits[1] and norm in ("slaney", None))
     blocks, n_fft = spectrogram(y, S, (n_fft, hop_length, win_length, window, center, pad_mode), power, exact=power < 2)
     scale = MelScale(sr, n_fft, whole(n_mels), *limits, bool(htk), norm)
@@ -65,11 +65,13 @@ def mfcc(
     norm: str | None = "ortho",
     lifter: float = 0,
     mel_norm: str | None = "slaney",
+    ref: Any = 1.0,
+    top_db: float | None = 80.0,
     **kwargs: Any,
 ) -> Any:
-    need(dct_type in (1, 2, 3) and norm in ("ortho", None) and "ref" not in kwargs and "top_db" not in kwargs)
+    need(dct_type in (1, 2, 3) and norm in ("ortho", None))
     if S is None:
-        S = power_to_db(melspectrogram(y=floats(y, 1), sr=sr, norm=mel_norm, **kwargs))
+        S = power_to_db(melspectrogram(y=floats(y, 1), sr=sr, norm=mel_norm, **kwargs), ref=ref, top_db=top_db)
     levels = floats(S, 2).mT
     n_mels = whole(levels.shape[-1], 2, 2048)
     kind = Cepstrum(n_mels, whole(n_mfcc, 1, n_mels), dct_type, norm, number(lifter, 0))

@@ -10,7 +10,7 @@ from featstore.dsp.blocks import clip_groups
 from featstore.dsp.framing import Framing
 from featstore.dsp.layout import join
 from featstore.dsp.pitchscale import PitchScale
-from featstore.librosa._handover import need, number, whole
+from featstore.librosa._handover import hertz, need, number, whole
 from featstore.librosa._spectra import samples, spectrogram, warn_if_short
 
 
@@ -24,7 +24,7 @@ def estimate(power: Tensor, sr: float, n_fft: int, bins_per_octave: int, *, squa
 
 
 def lowest_hz(fmin: Any) -> float:
-    return pitchscale.C1 if fmin is None else number(fmin)
+    return pitchscale.C1 if fmin is None else hertz(fmin)
 
 
 def constant_q(

@@ -7,13 +7,7 @@ import numpy as np
 
 from featstore import dsp
 from featstore.librosa._handover import need, number, plain, replaces, whole
-from featstore.librosa._spectra import (
-    floats,
-    result,
-    single_precision,
-    stft_input,
-    transformed,
-)
+from featstore.librosa._spectra import floats, result, single_precision, stft_input, transformed
 from featstore.librosa._tuned import constant_q
 
 
@@ -46,7 +40,7 @@ def cqt(
     *,
     sr: float = 22050,
     hop_length: int = 512,
-    fmin: float | None = None,
+    fmin: float | str | None = None,
     n_bins: int = 84,
     bins_per_octave: int = 12,
     tuning: float | None = 0.0,

@@ -166,7 +166,7 @@ def test_no_grad_holds_for_a_long_clip_that_requires_a_gradient(name):
         ("feature.melspectrogram", {"y": Y, "norm": 1}),
         ("feature.melspectrogram", {}),
         ("feature.mfcc", {"S": S, "lifter": -1}),
-        ("feature.mfcc", {"y": Y, "top_db": 20}),
+        ("feature.melspectrogram", {"y": Y, "fmin": "H2"}),
         ("feature.delta", {"data": S, "mode": "mirror"}),
         ("feature.delta", {"data": S, "width": 4}),
         ("feature.chroma_stft", {"y": Y, "n_chroma": 24}),
@@ -183,6 +183,21 @@ def test_no_grad_holds_for_a_long_clip_that_requires_a_gradient(name):
 def test_rare_and_wrong_arguments_go_to_librosa(name, call, handed_over):
     assert_same_outcome(name, call)
     assert handed_over == [name.split(".")[-1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cqt", {"fmin": "C2", "n_bins": 36}),
+        ("feature.chroma_cqt", {"fmin": "A#2", "n_octaves": 3}),
+        ("feature.melspectrogram", {"fmin": "C2", "fmax": "C8"}),
+        ("feature.spectral_contrast", {"fmin": "Eb3"}),
+        ("feature.mfcc", {"ref": np.max, "top_db": 20}),
+    ],
+)
+def test_note_names_and_decibel_options_do_not(name, options, handed_over):
+    assert_same_outcome(name, {"y": Y, **options})
+    assert handed_over == []
 
 
 def test_a_rare_argument_at_its_default_does_not(handed_over):
