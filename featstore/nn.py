@@ -85,9 +85,12 @@ class Extract(torch.nn.Module):
         return values if self.cosines is None else values @ self.cosines.to(y)
 
     def forward(self, audio: Tensor) -> Tensor:
-        if not (isinstance(audio, Tensor) and audio.is_floating_point()):
-            found = getattr(audio, "dtype", type(audio).__name__)
-            raise AudioError(f"The layer takes a tensor of floats, not {found}. Scale integer samples to [-1, 1).")
+        if not isinstance(audio, Tensor):
+            raise AudioError(f"The layer takes a tensor, not {type(audio).__name__}. Convert it with torch.as_tensor.")
+        if not audio.is_floating_point():
+            raise AudioError(
+                f"The layer takes a tensor of floats, not {audio.dtype}. Scale integer samples to [-1, 1)."
+            )
         if not audio.ndim or not audio.numel():
             raise AudioError(f"Audio of shape {tuple(audio.shape)} has no samples.")
         y = audio.reshape(-1, audio.shape[-1]).to(torch.promote_types(audio.dtype, torch.float32))

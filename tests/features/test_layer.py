@@ -109,5 +109,7 @@ def test_mistakes_are_named():
         Extract("chroma", sr=SR)
     with pytest.raises(UsageError, match="no parameter 'mels'"):
         Extract("mel", sr=SR, mels=3)
+    with pytest.raises(AudioError, match="takes a tensor, not ndarray"):
+        Extract("mel", sr=SR)(torch.zeros(999).numpy())
     with pytest.raises(AudioError, match=r"not torch\.int16"):
         Extract("mel", sr=SR)(torch.zeros(999, dtype=torch.int16))
