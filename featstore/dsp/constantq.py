@@ -25,6 +25,21 @@ class _Plan(NamedTuple):
     serves: Tensor  # (tunings,) bool
 
 
+def _magnitudes_as_librosa_rounds(
+    cycles_per_sample: NDArray[np.float64], quality: float, n_fft: int
+) -> NDArray[np.float32]:
+    """The magnitudes of the filters' spectra, by librosa's own steps and at its precision. This is the slower way."""
+    from scipy.fft import fft
+
+    lengths, bank = quality / cycles_per_sample, np.zeros((len(cycles_per_sample), n_fft), np.complex64)
+    for row, frequency, length in zip(bank, cycles_per_sample, lengths, strict=True):
+        time = np.arange(-length // 2, length // 2)
+        window, start = Framing(len(time)).weights(), (n_fft - len(time)) // 2
+        row[start : start + len(time)] = np.exp(2j * np.pi * frequency * time) * window / window.sum()
+    bank *= lengths[:, None] / n_fft
+    return np.abs(fft(bank)[:, : n_fft // 2 + 1])
+
+
 def _filter_spectra(cycles_per_sample: NDArray[np.float64], quality: float, n_fft: int) -> NDArray[np.complex64]:
     """Hann-windowed phasors in the frequency domain, less the weakest bins that make up 1% of each."""
     frequency = cycles_per_sample[:, None]
@@ -37,7 +52,11 @@ def _filter_spectra(cycles_per_sample: NDArray[np.float64], quality: float, n_ff
     phase = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
     spectra = np.fft.fft(window * np.cos(phase) + 1j * (window * np.sin(phase)))[:, : n_fft // 2 + 1]
 
-    magnitude = np.abs(spectra)
+    # A filter that is centred on a bin, or midway between two, has equal bins on either side: 125 Hz at 16 kHz, say.
+    # Which of such a pair is dropped changes the result by up to 0.6%, and only rounding decides it.
+    half_bins = 2 * n_fft * cycles_per_sample
+    symmetric = np.abs(half_bins - np.rint(half_bins)).min() < 1e-5
+    magnitude = _magnitudes_as_librosa_rounds(cycles_per_sample, quality, n_fft) if symmetric else np.abs(spectra)
     ranked = np.sort(magnitude)
     total = ranked.cumsum(1, np.float64)
     dropped = (total < _SPARSITY * total[:, -1:]).sum(1, keepdims=True)

@@ -258,6 +258,12 @@ def test_a_pool_of_threads_or_of_forked_processes_does_no_harm():
     assert ran.stdout.split() == ["2", "True", "False"], ran.stderr
 
 
+@pytest.mark.parametrize("per_octave", [12, 19, 36])
+def test_a_constant_q_filter_that_is_centred_on_an_fft_bin(per_octave):
+    noise = np.random.default_rng(0).standard_normal(9000, np.float32)
+    assert_same_outcome("cqt", {"y": noise, "sr": 16_000, "fmin": 250, "n_bins": 38, "bins_per_octave": per_octave})
+
+
 def test_harmonic_rounds_as_librosas_hpss_does():
     np.testing.assert_allclose(ours.effects.harmonic(Y), librosa.effects.hpss(Y)[0], rtol=1e-5, atol=1e-8)
 
