@@ -18,9 +18,10 @@ _ONLY_BANK = np.zeros(1, np.int64)
 
 
 class Filters(NamedTuple):
-    """``make(*arguments)`` yields real weights (filters, bins) ``n_filters`` at a time for each bank.
+    """One or more banks of ``n_filters`` filters, such as one bank for each tuning. It is the key of their table.
 
-    A single bank may come in several runs, all but the last a multiple of four long.
+    ``make(*arguments)`` yields each bank's real weights (filters, bins) in turn. A bank may come in several runs of
+    filters, all but the last a multiple of four long.
 
     ``complex`` filters take each bin's real and imaginary part as two bins, and come in pairs that give those parts.
     """
@@ -81,6 +82,7 @@ def apply(x: Tensor, filters: Filters, banks: Tensor | None = None, *, phase: bo
     """From (clips, frames, bins) to (clips, frames, filters), with each clip's own of ``banks``, or else the first.
 
     Real filters are applied to the power of a complex ``x``. Complex ones give magnitudes, unless ``phase`` is asked.
+    Nothing checks that ``x`` has all the bins that the filters were made for.
     """
     if not compiled.applies(x) or x.shape[2] < compiled.LANES:
         return _in_torch(x, filters, banks, phase)

@@ -24,7 +24,7 @@ class Frontend(NamedTuple):
 
 
 def _stft_layer(device: torch.device, n_fft: int, hop_length: int) -> torch.nn.Module:
-    with warnings.catch_warnings(action="ignore"):  # it asks to be cited
+    with warnings.catch_warnings(action="ignore"), torch.device("cpu"):  # it asks to be cited
         from nnAudio.features import STFT  # takes seconds
 
         return STFT(n_fft, hop_length=hop_length, center=False, verbose=False).to(device)

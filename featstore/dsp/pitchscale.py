@@ -39,7 +39,7 @@ class PitchScale(NamedTuple):
         return self.fmin * np.exp2((bins + tuning) / self.bins_per_octave)
 
     def rate_needed(self, tuning: float) -> float:
-        """Below this rate, librosa's versions disagree on when to halve it."""
+        """Below this rate, librosa may keep the rate for the second octave, where we always halve it."""
         return 2.5 * float(self.hz(self.n_bins - 1, tuning))
 
 

@@ -16,7 +16,7 @@ _lock = threading.Lock()  # making a table takes several times its size, so only
 
 
 def _tensors_in(value: object) -> list[Any]:
-    """Arrays count too."""
+    """The tensors and arrays that an entry holds."""
     if isinstance(value, list | tuple):
         return [tensor for item in value for tensor in _tensors_in(item)]
     if isinstance(value, torch.nn.Module):
@@ -36,9 +36,8 @@ def cached[T](device: torch.device, make: Callable[..., T], *args: Hashable) -> 
                     _cache.clear()
                 _cache[key] = entry
     for tensor in entry[1]:
-        if getattr(
-            tensor, "is_cuda", False
-        ):  # else a dropped table's memory could be reused while this stream reads it
+        # Without this, a dropped table's memory could be reused while this stream reads it.
+        if getattr(tensor, "is_cuda", False):
             tensor.record_stream(torch.cuda.current_stream(device))
     return entry[0]
 

@@ -209,7 +209,10 @@ def _take_lowest(values: Floats, width: int, lowest: Floats, at: int) -> None:
 
 @_loop("void(f4[:, ::1], i8[:, ::1], b1, f4[:, ::1])")
 def extremes(rows: Floats, bands: Integers, rooted: bool, out: Floats) -> None:
-    """For each band (first bin, width, count), the means of its lowest and highest ``count`` values, or roots."""
+    """For each band (first bin, width, count), the means of its lowest and highest ``count`` values, or roots.
+
+    Rows need at least 16 bins, and every band must lie within them.
+    """
     n_bins = rows.shape[1]
     tile, left, lowest, results = _new_tile(n_bins), _new_tile(n_bins), _new_tile(n_bins), _new_tile(out.shape[1])
     for first in range(0, len(rows), LANES):
@@ -233,6 +236,9 @@ def extremes(rows: Floats, bands: Integers, rooted: bool, out: Floats) -> None:
 @_loop("i8(f4[:, :, ::1], i8, i8, f4, b1, f4[:, :, ::1])")
 def peaks(power: Floats, low: int, high: int, share: float, rooted: bool, out: Floats) -> int:
     """List each clip's peaks in ``out`` (4, clips, room): the bin, and the power below, at and above it, or roots.
+
+    A peak lies between the bins ``low`` and ``high``, neither at a row's end, and above ``share`` of its frame's
+    strongest bin. Rows need at least 18 bins, and ``out`` needs room for every other bin in that range.
 
     Returns the length of the longest list. The others are filled up with zeros.
     """
