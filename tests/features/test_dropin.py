@@ -132,6 +132,15 @@ def test_a_gradient_is_right_or_refused(name):
     assert (x.grad.numpy() * step).sum() == pytest.approx((above - below) / 2, rel=2e-3)
 
 
+@pytest.mark.parametrize("name", ["stft", "feature.melspectrogram", "feature.rms", "feature.spectral_contrast"])
+def test_no_grad_holds_for_a_long_clip_that_requires_a_gradient(name):
+    function, y = attrgetter(name)(ours), torch.from_numpy(np.tile(Y, 8))
+    with torch.no_grad():
+        found = function(y=y.clone().requires_grad_())
+    assert not found.requires_grad
+    assert torch.equal(found, function(y=y))
+
+
 @pytest.mark.parametrize(
     ("name", "call"),
     [
@@ -157,7 +166,7 @@ def test_a_gradient_is_right_or_refused(name):
         ("feature.melspectrogram", {"y": Y, "norm": 1}),
         ("feature.melspectrogram", {}),
         ("feature.mfcc", {"S": S, "lifter": -1}),
-        ("feature.mfcc", {"y": Y, "top_db": 20}),
+        ("feature.melspectrogram", {"y": Y, "fmin": "H2"}),
         ("feature.delta", {"data": S, "mode": "mirror"}),
         ("feature.delta", {"data": S, "width": 4}),
         ("feature.chroma_stft", {"y": Y, "n_chroma": 24}),
@@ -174,6 +183,21 @@ def test_a_gradient_is_right_or_refused(name):
 def test_rare_and_wrong_arguments_go_to_librosa(name, call, handed_over):
     assert_same_outcome(name, call)
     assert handed_over == [name.split(".")[-1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cqt", {"fmin": "C2", "n_bins": 36}),
+        ("feature.chroma_cqt", {"fmin": "A#2", "n_octaves": 3}),
+        ("feature.melspectrogram", {"fmin": "C2", "fmax": "C8"}),
+        ("feature.spectral_contrast", {"fmin": "Eb3"}),
+        ("feature.mfcc", {"ref": np.max, "top_db": 20}),
+    ],
+)
+def test_note_names_and_decibel_options_do_not(name, options, handed_over):
+    assert_same_outcome(name, {"y": Y, **options})
+    assert handed_over == []
 
 
 def test_a_rare_argument_at_its_default_does_not(handed_over):
@@ -218,6 +242,12 @@ def total(seed):
 expected = total(0)
 with multiprocessing.get_context("fork").Pool(1) as pool:
     print(np.isclose(pool.apply_async(total, [0]).get(30), expected))
+
+def after_the_script_has_ended():
+    threading.main_thread().join()
+    print(librosa.stft(np.zeros(600_000, np.float32)).any())
+
+threading.Thread(target=after_the_script_has_ended).start()
 """
 
 
@@ -225,7 +255,13 @@ with multiprocessing.get_context("fork").Pool(1) as pool:
 def test_a_pool_of_threads_or_of_forked_processes_does_no_harm():
     env = os.environ | {"OMP_NUM_THREADS": "2", "MKL_NUM_THREADS": "2"}
     ran = subprocess.run([sys.executable, "-c", THREADS_AND_FORKS], capture_output=True, text=True, env=env)
-    assert ran.stdout.split() == ["2", "True"], ran.stderr
+    assert ran.stdout.split() == ["2", "True", "False"], ran.stderr
+
+
+@pytest.mark.parametrize("per_octave", [12, 19, 36])
+def test_a_constant_q_filter_that_is_centred_on_an_fft_bin(per_octave):
+    noise = np.random.default_rng(0).standard_normal(9000, np.float32)
+    assert_same_outcome("cqt", {"y": noise, "sr": 16_000, "fmin": 250, "n_bins": 38, "bins_per_octave": per_octave})
 
 
 def test_harmonic_rounds_as_librosas_hpss_does():
