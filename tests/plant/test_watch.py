@@ -93,6 +93,22 @@ def test_a_recorder_that_has_stopped(record, look):
     assert look(stale_after=None)["pump1"].state == "ok"
 
 
+def test_a_machines_first_recording_counts_as_just_heard_whatever_its_clock_says(record, look):
+    record("pump1", ".")
+    look()
+    record("pump2", ".")
+    assert look(stale_after=10)["pump2"].state == "ok"
+
+
+def test_a_machine_that_gets_its_baseline_stays_just_heard(run, record, look):
+    record("pump1", ".")
+    look()
+    healthy = record("pump3", "." * 25)
+    look()
+    train.update(run, healthy, id="pump3")
+    assert look(stale_after=10)["pump3"].state == "ok"
+
+
 def test_a_pause_that_is_a_habit_is_no_loss_of_data(record, look):
     record.first = time.time() - 60 * 140
     record("pump1", ("....." + " " * 30) * 4)
