@@ -109,6 +109,14 @@ def test_a_machine_that_gets_its_baseline_stays_just_heard(run, record, look):
     assert look(stale_after=10)["pump3"].state == "ok"
 
 
+def test_a_delayed_copy_does_not_hide_a_recorder_that_has_stopped(record, look):
+    record("pump1", "... ...")
+    look()
+    record.counts["pump1"] = 3
+    record("pump1", ".")
+    assert look(stale_after=10)["pump1"].state == "no-data"
+
+
 def test_a_pause_that_is_a_habit_is_no_loss_of_data(record, look):
     record.first = time.time() - 60 * 140
     record("pump1", ("....." + " " * 30) * 4)

@@ -206,10 +206,6 @@ class History:
         for each in self.recordings(machine, "status = 'unknown-id'"):
             self.rows("DELETE FROM files WHERE folder = ? AND name = ?", *_file_key(each.path))
             self.remove(each)
-        self.rows(
-            "UPDATE machines SET recorded = (SELECT max(start) FROM recordings WHERE machine = ?1) WHERE name = ?1",
-            machine,
-        )
 
     def replay(self, machine: str, first: float, last: float, needed: int) -> None:
         """Work out trends and events again, after the recordings from ``first`` to ``last`` have changed.

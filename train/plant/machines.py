@@ -96,14 +96,27 @@ class Machine:
         return own | {"last_recording": last, "events": [event.as_dict() for event in self.events]}
 
 
+def _signs_of_life(history: History, machine: str) -> list[float]:
+    """When the recorder was last known to work, oldest first.
+
+    Its clock may be wrong, so a recording counts from its arrival. But one that came after a later one is a delayed
+    copy, and counts from its own end. The order in which the watch judged them plays no part.
+    """
+    query = "SELECT heard, start + seconds FROM recordings WHERE machine = ? ORDER BY start DESC, name DESC LIMIT ?"
+    times, first = [], math.inf
+    for heard, end in history.rows(query, machine, _GAPS):
+        times.append(heard if heard <= first else min(heard, end))
+        first = min(first, heard)
+    return sorted(times)
+
+
 def note_latest(history: History, machine: str) -> None:
     """Bring a machine's row up to date with its recordings."""
     query = """SELECT rowid, start, score, health FROM recordings WHERE machine = ? AND start < ?
         ORDER BY start DESC, name DESC LIMIT 1"""
     # Once a recorder's clock has been put right, what it had dated in the future is no longer the latest.
     latest = [row for limit in (time.time() + AHEAD, math.inf) for row in history.rows(query, machine, limit)]
-    recent = history.rows("SELECT heard FROM recordings WHERE machine = ? ORDER BY start DESC LIMIT ?", machine, _GAPS)
-    heard = sorted(row[0] for row in recent)
+    heard = _signs_of_life(history, machine)
     gaps = sorted(b - a for a, b in pairwise(heard))
     habit = 1.25 * gaps[-_HABIT] if len(gaps) >= _HABIT else 0
     patience = max(3 * median(gaps), habit, _LEAST_PATIENCE) if gaps else _UNKNOWN_PATIENCE

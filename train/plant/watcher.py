@@ -170,9 +170,7 @@ class Watcher:
         changed, scored = defaultdict[str, list[float]](list), 0
         with self.history.transaction():
             for arrival, new in complete:
-                # A recorder's clock may be wrong, but a newest file that has only just come shows that it works.
-                newest = self.history.value("SELECT recorded FROM machines WHERE name = ?", new.machine)
-                if new.start > (newest or 0) and arrival.arrived > self._began:
+                if arrival.arrived > self._began:
                     new = new._replace(heard=max(new.heard, min(arrival.arrived, time.time())))
                 if starts := judging.keep(self.history, self.root, arrival, new):
                     changed[new.machine] += starts
