@@ -167,7 +167,7 @@ def commands(work: Path) -> Iterator[tuple[str, tuple[Any, ...]]]:
     encoder = "--features", "embedding", "--set", f"embedding.model={work / 'encoder'}"
     yield "`featstore build`, a tiny `embedding`", (*building, *encoder)
     models = {
-        "an estimator": ("sklearn.neighbors:LocalOutlierFactor",),
+        "an estimator": ("sklearn.ensemble:IsolationForest",),
         "a module, 1 epoch": (f"{__name__}:autoencoder", "--epochs", 1),
         "`ae-mahalanobis`, 1 epoch": ("ae-mahalanobis", "--epochs", 1),
         "`arcface`, 1 epoch": ("arcface", "--epochs", 1),
