@@ -53,7 +53,8 @@ def test_help_info_and_an_unchanged_build_load_nothing_heavy():
         "train.cli.app(['--help'], standalone_mode=False)\n"
         "print(sorted({'torch', 'librosa', 'sklearn', 'scipy', 'zarr'} & set(sys.modules)))\n"
         "featstore.build('pump', features='mixed', device='cpu')\n"
-        "print(sorted({'librosa', 'nnAudio', 'torchaudio', 'scipy.signal'} & set(sys.modules)))"
+        "parts = {f'scipy.{name}' for name in sys.modules['scipy'].submodules} - {'scipy.linalg'}\n"  # numba loads it
+        "print(sorted({'librosa', 'nnAudio', 'torchaudio', *parts} & set(sys.modules)))"
     )
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert ran.stdout.splitlines()[-2:] == ["[]", "[]"], ran.stderr

@@ -86,15 +86,18 @@ def test_peaks(shape, hz_per_bin, both):
     assert torch.equal(tuning.estimate(found, hz_per_bin, 12), tuning.estimate(twin, hz_per_bin, 12))
 
 
-@pytest.mark.parametrize(
-    "setup",
-    [
-        "import numba.core.caching as c; c._CacheLocator.ensure_cache_path = lambda _: open('/no/such/file')",
-        "import os; os.environ['NUMBA_DISABLE_JIT'] = '1'",
-    ],
-    ids=["no folder can be written to", "numba is switched off"],
-)
-def test_features_are_computed_where(setup):
+def printed(setup, afterwards=""):
     script = "import numpy, featstore; print(featstore.extract(numpy.ones(4096), 16000, 'stft')[4, :2].round())"
-    ran = subprocess.run([sys.executable, "-c", f"{setup}; {script}"], capture_output=True, text=True)
-    assert ran.stdout == "tensor([1024.,  512.])\n", ran.stderr
+    ran = subprocess.run([sys.executable, "-c", f"{setup}; {script}; {afterwards}"], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    return ran.stdout
+
+
+def test_the_loops_work_where_no_cache_can_be_written():
+    setup = "import numba.core.caching as c; c._CacheLocator.ensure_cache_path = lambda _: open('/no/such/file')"
+    afterwards = "print(featstore.dsp.compiled.loops.power.stats.cache_path)"
+    assert printed(setup, afterwards) == "tensor([1024.,  512.])\nNone\n"
+
+
+def test_the_twins_work_where_numba_is_switched_off():
+    assert printed("import os; os.environ['NUMBA_DISABLE_JIT'] = '1'") == "tensor([1024.,  512.])\n"
