@@ -48,7 +48,6 @@ def test_the_python_examples():
     assert (names["result"].auc is None, len(names["scores"].verdicts), len(names["verdicts"])) == (False, 2, 4)
 
 
-@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # librosa.load imports aifc
 def test_the_way_in_from_librosa():
     write("pump.wav", sound(0, 2))
     names = {}

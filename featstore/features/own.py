@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import Field
 from functools import partial, reduce
@@ -33,8 +32,6 @@ def _signature(called: Callable[..., Any]) -> inspect.Signature:
     try:
         return inspect.signature(called, eval_str=True)
     except NameError:  # an annotation that is imported only for a type checker
-        if sys.version_info < (3, 14):
-            return inspect.signature(called)
         from annotationlib import Format
 
         return inspect.signature(called, annotation_format=Format.FORWARDREF)
