@@ -14,7 +14,6 @@ from typing import Any
 import uvicorn
 from fastapi import Depends, HTTPException, Request, Response
 from fastapi.responses import JSONResponse
-from fastapi_offline import FastAPIOffline
 from prometheus_client import CollectorRegistry, ProcessCollector, exposition
 from starlette.requests import ClientDisconnect
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -28,6 +27,7 @@ from featstore.internal.memory import keep_freed_memory
 from featstore.internal.parallel import cores
 from featstore.service import limits
 from featstore.service.access import is_loopback
+from featstore.service.docs import documented_app
 from featstore.service.gate import Gate
 
 log = logging.getLogger(__name__)
@@ -119,9 +119,7 @@ class Service:
         self._threads = ThreadPoolExecutor(min(cores() + 1, _MOST_THREADS), "featstore-request")
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
-        self.app = FastAPIOffline(
-            title=title, version=version("featstore"), redoc_url=None, static_url="/docs/files", redirect_slashes=False
-        )
+        self.app = documented_app(title, version("featstore"))
         self.app.add_exception_handler(FeatstoreError, _refuse)
         if self._token:
             described = self.app.openapi

@@ -139,6 +139,18 @@ def test_the_docs_need_no_token_and_no_other_site(server):
     assert paths.keys() == {"/healthz", "/metrics", "/v1/features/{name}", "/stores", "/stores/{key}"}
 
 
+def test_a_browser_shows_the_routes_without_another_site(server, page):
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    page.goto(f"{server.url}/docs")
+    page.get_by_text("Whether the service is up").click()
+    page.get_by_role("button", name="Try it out").click()
+    page.get_by_role("button", name="Execute").click()
+    page.get_by_text('"ok"').wait_for()
+    assert f"{server.url}/healthz" in asked
+    assert all(url.startswith((f"{server.url}/", "data:")) for url in asked)
+
+
 def test_sigterm_finishes_requests_in_flight_and_the_cache_outlives_it(tmp_path):
     y, arguments = sound("restart"), ["featstore", "serve", tmp_path, "--device", "cpu"]
     body = encoded(y)
