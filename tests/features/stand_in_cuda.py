@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 
 import torch
+from torch.utils import _device
 
 from featstore.compute import engine, fastest
 from featstore.dsp import tables
@@ -83,6 +84,8 @@ class StandInCuda:
 
         replacements = {
             torch: {"empty": allocate},
+            # torch caches its list of constructors, which would keep the replacement after the test.
+            _device: {"_device_constructors": _device._device_constructors.__wrapped__},
             torch.nn.Module: {"to": lambda module, _: module},
             torch.Tensor: {
                 "to": move,
