@@ -105,7 +105,7 @@ def _serve(setup: Setup, worker: int, tape: NDArray[np.int16], pipe: Connection)
     peak = torch.cuda.max_memory_allocated() if setup.device == "cuda" else _resident_bytes(peak=True)
     error = 0.0
     if setup.tool not in ("librosa", tools.FLOOR) and not worker:
-        found = reference.compare(torch.as_tensor(value).cpu().numpy(), first, recipe)
+        found = reference.Reference(first).compare(torch.as_tensor(value).cpu().numpy(), recipe)
         error = max(deviation.error / deviation.tolerance for deviation in found)
     pipe.send((max(peak - before, 0), error))
 

@@ -36,8 +36,9 @@ def check_once(engine: Engine) -> None:
     from featstore.features import reference
 
     probe = _probe(engine.recipes[0].sr, max(engine.batch_samples, 4096))
+    expected = reference.Reference(probe)
     for recipe, values in zip(engine.recipes, engine([probe])[0], strict=True):
-        for deviation in reference.compare(values, probe, recipe):
+        for deviation in expected.compare(values, recipe):
             if not deviation.ok:
                 raise FeatstoreError(
                     f"On the {card}, '{deviation.part}' is {deviation.error:.3g} from librosa, beyond "

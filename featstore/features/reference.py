@@ -1,6 +1,7 @@
 """Comparing values with librosa's, for ``verify``, the tests and the benchmarks."""
 
 import warnings
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -46,27 +47,33 @@ class Deviation(NamedTuple):
         return self.error <= self.tolerance
 
 
-def _deviation(name: str, part: Feature, tolerance: Tolerance, ours: Array, y: Array, *, vector: bool) -> Deviation:
-    def error(**librosa_options: float) -> float:
-        theirs = np.atleast_2d(part.reference(y, **librosa_options))
-        theirs = theirs.mean(0, keepdims=True) if vector else theirs
-        return tolerance.error(ours, theirs) if ours.shape == theirs.shape and np.isfinite(ours).all() else np.inf
+class Reference:
+    """librosa's values for the clip ``y``. Each is computed once, however many comparisons need it."""
 
-    found = Deviation(name, error(), tolerance.limit, tolerance.unit)
-    if found.ok or found.error == np.inf or (tunings := part.close_tunings(y)) is None:
-        return found
-    closest = min((error(tuning=tuning) for tuning in tunings), default=np.inf)
-    if closest <= tolerance.limit:
-        return found._replace(error=closest, flipped=True)
-    return found._replace(noiseless=bool(np.count_nonzero(y) < 0.01 * len(y) and np.abs(ours).max() <= 1))
+    def __init__(self, y: Array):
+        self._y = y
+        self._value = cache(lambda part, **librosa_options: np.atleast_2d(part.reference(y, **librosa_options)))
 
+    def _deviation(self, name: str, part: Feature, tolerance: Tolerance, ours: Array, *, vector: bool) -> Deviation:
+        def error(**librosa_options: float) -> float:
+            theirs = self._value(part, **librosa_options)
+            theirs = theirs.mean(0, keepdims=True) if vector else theirs
+            return tolerance.error(ours, theirs) if ours.shape == theirs.shape and np.isfinite(ours).all() else np.inf
 
-def compare(ours: Array, y: Array, recipe: Recipe) -> list[Deviation]:
-    """The deviation of each part of ``ours`` from librosa's value for the clip ``y``. Empty without a reference."""
-    parts = recipe.feature.parts or {recipe.name: (recipe.feature, slice(None))}
-    with warnings.catch_warnings(action="ignore"):  # about short and silent clips, which are compared all the same
-        return [
-            _deviation(name, part, part.tolerance, np.atleast_2d(ours)[:, place], y, vector=recipe.vector)
-            for name, (part, place) in parts.items()
-            if part.tolerance
-        ]
+        found, y = Deviation(name, error(), tolerance.limit, tolerance.unit), self._y
+        if found.ok or found.error == np.inf or (tunings := part.close_tunings(y)) is None:
+            return found
+        closest = min((error(tuning=tuning) for tuning in tunings), default=np.inf)
+        if closest <= tolerance.limit:
+            return found._replace(error=closest, flipped=True)
+        return found._replace(noiseless=bool(np.count_nonzero(y) < 0.01 * len(y) and np.abs(ours).max() <= 1))
+
+    def compare(self, ours: Array, recipe: Recipe) -> list[Deviation]:
+        """The deviation of each part of ``ours``. Empty for a feature without a reference."""
+        parts = recipe.feature.parts or {recipe.name: (recipe.feature, slice(None))}
+        with warnings.catch_warnings(action="ignore"):  # about short and silent clips, which are compared all the same
+            return [
+                self._deviation(name, part, part.tolerance, np.atleast_2d(ours)[:, place], vector=recipe.vector)
+                for name, (part, place) in parts.items()
+                if part.tolerance
+            ]

@@ -100,7 +100,7 @@ def _compare(store: Store, clip: Clip, piece: Piece, checks: dict[tuple[str, str
             continue
         y = as_float(resample(pick_channel(piece.samples, recipe.channel), piece.sr, recipe.sr))
         with suppress(DamagedError):  # already reported
-            for found in reference.compare(store.read(clip, feature), y, recipe):
+            for found in reference.Reference(y).compare(store.read(clip, feature), recipe):
                 check = checks.setdefault(
                     (feature, found.part), Check(feature, found.part, found.tolerance, found.unit)
                 )

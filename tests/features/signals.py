@@ -1,3 +1,5 @@
+from functools import cache
+
 import numpy as np
 import torch
 
@@ -28,13 +30,14 @@ def signal(kind, sr, seconds=1.0):
     return made[kind].astype(np.float32)
 
 
-def deviations(y, sr, names=tuple(FEATURES), *, device="cpu", frontend="fft", **params):
-    """Each part of each feature against librosa."""
-    found = {}
-    for name, ours in extract(y, sr, list(names), device=device, frontend=frontend, **params).items():
-        recipe = make_recipe(name, sr, {key: value for key, value in params.items() if name in _takers(key, names)})
-        for deviation in reference.compare(ours.cpu().numpy(), resample(y, sr, recipe.sr), recipe):
-            found[name, deviation.part] = deviation
+def deviations(y, sr, names=tuple(FEATURES), *, device="cpu", frontends=("fft",), **params):
+    """Each part of each feature against librosa, with each of the front ends."""
+    found, librosa_at = {}, cache(lambda rate: reference.Reference(resample(y, sr, rate)))
+    for frontend in frontends:
+        for name, ours in extract(y, sr, list(names), device=device, frontend=frontend, **params).items():
+            recipe = make_recipe(name, sr, {key: value for key, value in params.items() if name in _takers(key, names)})
+            for deviation in librosa_at(recipe.sr).compare(ours.cpu().numpy(), recipe):
+                found[name, deviation.part, frontend] = deviation
     return found
 
 

@@ -28,10 +28,9 @@ def engine_for(name, device=SECOND_GPU, **params):
     return Engine([make_recipe(name, SR, params)], device, "fft")
 
 
-@pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize("kind", ["silence", "tone over quiet noise", "burst"])
-def test_values_match_librosa(kind, frontend, cuda):
-    assert_within_tolerance(deviations(signal(kind, SR), SR, device="cuda:1", frontend=frontend))
+def test_values_match_librosa(kind, cuda):
+    assert_within_tolerance(deviations(signal(kind, SR), SR, device="cuda:1", frontends=FRONTENDS))
     assert cuda.contexts == {1}
 
 

@@ -34,7 +34,8 @@ def test_values_are_librosas_for_any_leading_axes(name):
     layer, y = Extract(name, sr=SR), clips(12, 6)
     found = layer(y.view(3, 4, -1))
     assert_equal_to_rounding(found, extract(y.view(3, 4, -1), SR, name))
-    assert [each.ok for each in reference.compare(layer(y[1]).numpy(), y[1].numpy(), layer.recipe)] == [True]
+    found = reference.Reference(y[1].numpy()).compare(layer(y[1]).numpy(), layer.recipe)
+    assert [each.ok for each in found] == [True]
     assert_equal_to_rounding(gradient(layer, y)[-1], gradient(layer, y[-1]))
 
 

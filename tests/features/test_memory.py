@@ -29,7 +29,7 @@ def cached_bytes():
 def test_long_transforms_match_librosa_without_nnaudios_kernels(n_fft, monkeypatch):
     monkeypatch.setattr(frontends, "_stft_layer", None)
     names = ["logmel", "stft", "chroma", "contrast"]
-    assert_within_tolerance(deviations(sound(0, 5), SR, names, frontend="nnaudio", n_fft=n_fft, hop_length=16_384))
+    assert_within_tolerance(deviations(sound(0, 5), SR, names, frontends=["nnaudio"], n_fft=n_fft, hop_length=16_384))
 
 
 @pytest.mark.parametrize("frontend", FRONTENDS)

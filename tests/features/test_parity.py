@@ -1,6 +1,7 @@
 """Every feature against plain librosa calls."""
 
 import os
+from collections import Counter
 
 import librosa
 import numpy as np
@@ -58,55 +59,52 @@ OWN_CHOICES = {
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize("sr", RATES)
 @pytest.mark.parametrize("kind", ["silence", "tone over quiet noise", "clicks over quiet noise", "burst", "short"])
-def test_synthetic_signals(kind, sr, frontend, device):
-    assert_within_tolerance(deviations(signal(kind, sr, 0.7), sr, frontend=frontend, device=device))
+def test_synthetic_signals(kind, sr, device):
+    assert_within_tolerance(deviations(signal(kind, sr, 0.7), sr, frontends=FRONTENDS, device=device))
 
 
-@pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize("sr", RATES)
 @pytest.mark.parametrize("kind", ["pure tone", "pure clicks"])
-def test_noiseless_signals_match_where_librosa_is_not_measuring_rounding(kind, sr, frontend):
+def test_noiseless_signals_match_where_librosa_is_not_measuring_rounding(kind, sr):
     y = signal(kind, sr, 0.7)
-    found = deviations(y, sr, ["logmel", "mel", "mfcc", "mixed", "stft", "pcen"], frontend=frontend)
+    found = deviations(y, sr, ["logmel", "mel", "mfcc", "mixed", "stft", "pcen"], frontends=FRONTENDS)
     assert_within_tolerance({key: value for key, value in found.items() if key[1] not in ROUNDING_NOISE})
-    values = extract(y, sr, ROUNDING_NOISE, frontend=frontend)
-    assert 0 <= values["chroma"].min() <= values["chroma"].max() <= 1
-    assert values["tonnetz"].abs().max() <= 1
-    assert values["contrast"].isfinite().all()
+    for frontend in FRONTENDS:
+        values = extract(y, sr, ROUNDING_NOISE, frontend=frontend)
+        assert 0 <= values["chroma"].min() <= values["chroma"].max() <= 1
+        assert values["tonnetz"].abs().max() <= 1
+        assert values["contrast"].isfinite().all()
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize(
     ("step", "names"), [(70, tuple(FEATURES)), (4, ("chroma", "tonnetz"))], ids=["values", "tunings"]
 )
-def test_real_recordings(real, step, names, frontend, device):
+def test_real_recordings(real, step, names, device):
     """A few clips for every feature, and enough for the rate of tuning flips. FEATSTORE_TEST_ALL=1 takes every clip."""
     paths = sorted(path for path in real.rglob("*") if path.suffix in (".wav", ".flac"))
     paths = paths if os.environ.get("FEATSTORE_TEST_ALL") else paths[::step]
-    worst, flipped = {}, 0
+    worst, flipped = {}, Counter()
     for path in paths:
         y, sr = soundfile.read(path, dtype="float32", always_2d=True)
-        found = deviations(np.ascontiguousarray(y[:, 0]), sr, names, frontend=frontend, device=device)
-        flipped += any(deviation.flipped for deviation in found.values())
+        found = deviations(np.ascontiguousarray(y[:, 0]), sr, names, frontends=FRONTENDS, device=device)
+        flipped.update({frontend for (*_, frontend), deviation in found.items() if deviation.flipped})
         worst = {key: max(deviation, worst.get(key, deviation)) for key, deviation in found.items()}
-    print(f"{len(paths)} clips, {flipped} with a tuning flip")
+    print(f"{len(paths)} clips; with a tuning flip: {dict(flipped)}")
     print(*(f"{key}: {deviation.error:.1e}" for key, deviation in worst.items()), sep="\n")
     assert_within_tolerance(worst)
     if len(paths) >= 50:  # fewer cannot show a rate of 2 in 100
-        assert flipped <= 0.02 * len(paths)
+        assert max(flipped.values(), default=0) <= 0.02 * len(paths)
 
 
-@pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize("sr", [16_000, 48_000])
-def test_contrast_in_valleys_too_deep_for_single_precision(sr, frontend):
+def test_contrast_in_valleys_too_deep_for_single_precision(sr):
     time = np.arange(round(0.7 * sr)) / sr
     loud = 0.9 * np.sin(2 * np.pi * 3000 * time) + 1e-4 * np.random.default_rng(0).standard_normal(len(time))
     for y in (loud.astype(np.float32), resample(sound(6, 1, 8000), 8000, sr)):
-        assert_within_tolerance(deviations(y, sr, ["contrast"], frontend=frontend))
+        assert_within_tolerance(deviations(y, sr, ["contrast"], frontends=FRONTENDS))
 
 
 @pytest.mark.parametrize("sr", [13_000, 25_600, 33_400, 40_960, 96_000, 192_000])
@@ -125,7 +123,6 @@ def test_a_clip_of_many_blocks():
     assert_within_tolerance(deviations(sound(2, 36) * np.linspace(0.1, 1, 36 * 16_000, dtype=np.float32), 16_000))
 
 
-@pytest.mark.parametrize("frontend", FRONTENDS)
 @pytest.mark.parametrize(
     "params",
     [
@@ -135,8 +132,8 @@ def test_a_clip_of_many_blocks():
         {"gain": 0.8, "bias": 10, "power": 0.25, "time_constant": 0.06},
     ],
 )
-def test_parameters(params, frontend):
-    assert_within_tolerance(deviations(sound(3, 1.3, 44_100), 44_100, frontend=frontend, **params))
+def test_parameters(params):
+    assert_within_tolerance(deviations(sound(3, 1.3, 44_100), 44_100, frontends=FRONTENDS, **params))
 
 
 @pytest.mark.parametrize("name", [name for name in FEATURES if name != "mixed-hpss"])
@@ -148,7 +145,7 @@ def test_random_parameters_on_clips_of_several_lengths(name):
         params = {key: values[rng.integers(len(values))] for key, values in choices.items() if rng.random() < 0.6}
         recipe = make_recipe(name, 32_000, params)
         for clip, ours in zip(clips, extract(clips, 32_000, name, frontend=FRONTENDS[turn % 2], **params), strict=True):
-            found = reference.compare(ours.numpy(), resample(clip, 32_000, recipe.sr), recipe)
+            found = reference.Reference(resample(clip, 32_000, recipe.sr)).compare(ours.numpy(), recipe)
             assert found
             assert [each for each in found if not each.ok] == [], (params, len(clip))
 
@@ -171,5 +168,5 @@ def test_the_banks_at_other_tunings(sr):
 def test_the_comparison_notices_a_wrong_value(name):
     y = sound(5)
     wrong = extract(y, 16_000, name).numpy() * 1.02
-    found = reference.compare(wrong, y, make_recipe(name, 16_000, {}))
+    found = reference.Reference(y).compare(wrong, make_recipe(name, 16_000, {}))
     assert not any(deviation.ok or deviation.noiseless for deviation in found)

@@ -23,6 +23,7 @@ from train.models import DETECTORS, detector_class
 from train.neural.trials import Trials
 
 pytestmark = pytest.mark.usefixtures("no_report")
+ONE_NETWORK = {"false_alarm": 0.3}  # a few validation clips then set the thresholds, with no further networks
 
 
 class Distance(Detector):
@@ -84,7 +85,7 @@ def test_a_network_learns(model, trials, device):
     phases = 0.4 * np.arange(32)[:, None] + rng.uniform(0, 7, (60, 1, 1))
     waves = np.sin(phases + rng.uniform(0, 7, 8)) + 0.05 * rng.standard_normal((60, 32, 8))
     featstore.from_arrays("fan.zarr", "own", waves)
-    train.run("fan.zarr", "run", model=model, epochs=20, trials=trials, device=device)
+    train.run("fan.zarr", "run", model=model, epochs=20, trials=trials, device=device, **ONE_NETWORK)
     assert [float(row[2]) < 0.3 for row in rows("run/losses.csv")[-trials:]] == [True] * trials
 
 
@@ -145,7 +146,7 @@ def test_a_streamed_run_matches_the_loss_of_one_in_memory():
     )
     featstore.from_arrays("fan.zarr", "own", values, ids=np.arange(6).repeat(40))
     for out, memory in (("held", 100), ("streamed", 0.2)):
-        train.run("fan.zarr", out, model="ae", epochs=8, memory=memory)
+        train.run("fan.zarr", out, model="ae", epochs=8, memory=memory, **ONE_NETWORK)
     held, streamed = (np.array(rows(f"{out}/losses.csv")[-1][1:3], float) for out in ("held", "streamed"))
     assert held.tolist() != streamed.tolist()
     np.testing.assert_allclose(streamed, held, rtol=0.15)
