@@ -19,7 +19,7 @@ def pump():
     return paths
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")  # an idle server still takes time from the later tests
 def s3_environment(tmp_path_factory):
     with servers.s3_server(tmp_path_factory.mktemp("s3")) as environment:
         yield environment
@@ -34,10 +34,9 @@ def s3(s3_environment, monkeypatch):
         monkeypatch.delenv(name)
     for name, value in s3_environment.items():
         monkeypatch.setenv(name, value)
-    filesystem, number = S3FileSystem(use_listings_cache=False), next(_prefixes)
-    if not number:
-        filesystem.mkdir("features")
-    filesystem.out = f"s3://features/team {number}"
+    filesystem = S3FileSystem(use_listings_cache=False, skip_instance_cache=True)
+    filesystem.makedirs("features", exist_ok=True)
+    filesystem.out = f"s3://features/team {next(_prefixes)}"
     return filesystem
 
 
@@ -64,7 +63,7 @@ class Cluster:
         return self._workers
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="package")
 def cluster(s3_environment, tmp_path_factory):
     with ExitStack() as stack:
         started = Cluster(tmp_path_factory.mktemp("dask"), stack, s3_environment)

@@ -55,8 +55,9 @@ class Distance(Detector):
 def test_a_runs_saved_weights_give_its_scores_and_files(model, frames, device):
     store = vectors(frames=frames)
     epochs = {"epochs": 5 if frames else 40} if "epochs" in detector_class(model).options else {}
+    folds = ONE_NETWORK if model in NETWORKS and model != "fc-unet" else {}  # the networks share that code
     with full_precision():  # to compare with the CPU
-        result = train.run("fan.zarr", "run", model=model, trials=2, device=device, **epochs)
+        result = train.run("fan.zarr", "run", model=model, trials=2, device=device, **epochs, **folds)
     assert result.auc > 0.95
     names, scores = zip(*rows("run/anomaly_score_fan_id_00.csv"), strict=True)
     assert list(names) == [clip.path for clip in store.clips(id="id_00", split="test")]
