@@ -97,6 +97,12 @@ class Detector(ABC):
         expected = usual.clip_to_normal_range(actual)
         return Explanation(actual, expected, np.square(actual - expected))
 
+    def explain_all(
+        self, values: Sequence[Values], ids: Sequence[int], usual: Sequence[UsualLevels]
+    ) -> Iterator[Explanation]:
+        """``explain`` for each clip. A detector overrides it if that is faster for many at once."""
+        return map(self.explain, values, ids, usual)
+
     def confirm(self, values: Iterable[Values], state: int, margin: float) -> Weights:
         """Learn further healthy clips near a state, whose typical score lies ``margin`` below its threshold."""
         raise NotImplementedError

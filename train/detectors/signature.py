@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from itertools import islice
 from typing import Any, ClassVar, Self
 
@@ -152,17 +153,34 @@ class Signature(Detector):
             done += len(views[0])
         return np.concatenate(scores)
 
-    @np.errstate(over="ignore", invalid="ignore")
+    @cached_property
+    def _bin_weights(self) -> list[Values]:
+        """Per view, how much each of its values counts in a distance."""
+        return [np.linalg.norm(scorer.metric, axis=1) for scorer in self._scorers]
+
     def explain(self, value: Values, id_: int, usual: UsualLevels) -> Explanation:
-        actual, (views,) = in_decibels(value, self.recipe), self._views_of([value])
-        (deviations,), residuals = self._deviations(views, np.array([id_]))
+        return next(self.explain_all([value], [id_], [usual]))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def explain_all(
+        self, values: Sequence[Values], ids: Sequence[int], usual: Sequence[UsualLevels]
+    ) -> Iterator[Explanation]:
+        deviations, residuals = self._deviations(self._all_views(values), np.array(ids))
+        return map(self._explanation, values, usual, deviations, zip(*residuals, strict=True))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _explanation(
+        self, value: Values, usual: UsualLevels, deviations: Values, residuals: Sequence[Values]
+    ) -> Explanation:
+        """From one clip's part of ``_deviations``."""
+        actual = in_decibels(value, self.recipe)
         shares, blame = np.exp((deviations - deviations.max()) / _SOFTNESS), np.zeros(actual.shape[1], np.float32)
-        for left, scorer, share in zip(residuals, self._scorers, shares, strict=True):
-            squares = np.square(left[0] * np.linalg.norm(scorer.metric, axis=1))
+        for left, weights, share in zip(residuals, self._bin_weights, shares, strict=True):
+            squares = np.square(left * weights)
             squares = squares if len(squares) == len(blame) else squares[band_of(len(blame))]
             blame += share * squares / (squares.mean() or 1)
         if self.recipe.vector:
-            return Explanation(actual, actual - left, blame[None])
+            return Explanation(actual, actual - left[None], blame[None])
         # Views have no time axis, so each bin's blame goes to the frames that are least usual.
         expected = usual.clip_to_normal_range(actual)
         when = np.square(actual - expected) + (0.25 if self._same_unit else 1e-12)

@@ -149,16 +149,18 @@ class Monitor:
             found[i] = plain if plain.status == "normal" and plain.score < found[i].score else found[i]
         return self.model.with_levels(found)
 
-    def _assessed(self, verdict: Verdict, assessment: Assessment, index: int) -> Verdict:
+    def _assessed(
+        self, verdict: Verdict, assessment: Assessment, index: int, explanation: Explanation | None
+    ) -> Verdict:
         score = None if assessment.status == "off" else assessment.score
         verdict = replace(
             verdict, status=assessment.status, score=score, problem=assessment.remark, level=assessment.level
         )
         if score is not None and len(self.model.baseline.states_of(index)) > 1:
             verdict = replace(verdict, state=self.model.baseline.name(assessment.prepared.state))
-        if verdict.status != "anomalous":
+        if explanation is None:
             return verdict
-        where = self.model.where(assessment.prepared, verdict.start, verdict.end)
+        where = self.model.where(assessment.prepared, explanation, verdict.start, verdict.end)
         verdict = replace(verdict, value=assessment.prepared.value, where=where)  # so that lost bands are not blamed
         # Less audio makes noisier averages and so a higher score: a low one can be trusted, a high one not.
         return self._too_short(verdict, LENGTH_SLACK) or verdict
@@ -174,8 +176,10 @@ class Monitor:
             judged = [(i, v.value) for i, v in enumerate(verdicts) if v.value is not None and v.status == "anomalous"]
             ids, lossy = [batch[i].position for i, _ in judged], [batch[i].clip.lossy for i, _ in judged]
             assessments = self._assess([value for _, value in judged], ids, lossy)
+            explanations = self.model.explain_all([each.prepared for each in assessments if each.status == "anomalous"])
             for (i, _), assessment in zip(judged, assessments, strict=True):
-                verdicts[i] = self._assessed(verdicts[i], assessment, batch[i].position)
+                explanation = next(explanations) if assessment.status == "anomalous" else None
+                verdicts[i] = self._assessed(verdicts[i], assessment, batch[i].position, explanation)
             for verdict in verdicts:
                 rule = self.rule(verdict.id)
                 yield persistence.mark(verdict, rule.alarms) if rule else verdict

@@ -1,6 +1,6 @@
 """Adding a machine that was fitted on its own to a detector, so that the others' scores stay exactly as they were."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
@@ -31,15 +31,27 @@ class _Joined:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.parts[UNKNOWN].detector, name)
 
-    def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
-        clips, parts, scores = list(values), [self.parts[state] for state in ids], np.empty(len(ids))
+    def _by_detector(self, ids: Sequence[int]) -> Iterator[tuple[Detector, list[int], list[int]]]:
+        """Each detector, with the positions of its clips, and their states as it counts them."""
+        parts = [self.parts[state] for state in ids]
         for detector in {part.detector for part in parts}:
             own = [i for i, part in enumerate(parts) if part.detector is detector]
-            scores[own] = detector.score([clips[i] for i in own], [parts[i].state for i in own])
+            yield detector, own, [parts[i].state for i in own]
+
+    def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
+        clips, scores = list(values), np.empty(len(ids))
+        for detector, own, states in self._by_detector(ids):
+            scores[own] = detector.score([clips[i] for i in own], states)
         return scores
 
-    def explain(self, value: Values, id_: int, usual: UsualLevels) -> Explanation:
-        return self.parts[id_].detector.explain(value, self.parts[id_].state, usual)
+    def explain_all(
+        self, values: Sequence[Values], ids: Sequence[int], usual: Sequence[UsualLevels]
+    ) -> Iterator[Explanation]:
+        found: dict[int, Explanation] = {}
+        for detector, own, states in self._by_detector(ids):
+            explanations = detector.explain_all([values[i] for i in own], states, [usual[i] for i in own])
+            found.update(zip(own, explanations, strict=True))
+        return (found[i] for i in range(len(ids)))
 
     def confirm(self, values: Iterable[Values], state: int, margin: float) -> Weights:
         return self.parts[state].detector.confirm(values, self.parts[state].state, margin)

@@ -151,6 +151,16 @@ class TrainedDetector:
         values = list(map(self._without, clips.values(), gains))
         return dict(zip(clips, self._scores(values, [c.state for c in clips.values()]).tolist(), strict=True))
 
+    def _may_be_gain(self, clip: Prepared, score: float) -> bool:
+        """Whether a tolerated gain could bring down a score that is over the threshold."""
+        plain = not (clip.gain_changed or clip.quiet or clip.state == UNKNOWN)
+        return plain and self.baseline.spectrum is not None and self._level(score, clip.state) < _BEYOND_GAINS
+
+    def _scores_at_best_gain(self, clips: dict[int, Prepared]) -> dict[int, float]:
+        states = [clip.state for clip in clips.values()]
+        tried = [self._scores([self._without(c, gain) for c in clips.values()], states) for gain in TRIED_GAINS_DB]
+        return dict(zip(clips, np.min(tried, 0).tolist(), strict=True))
+
     def _assessed(self, clip: Prepared, score: float, limit: float, without_gain: float) -> Assessment:
         """A change is put down to the recorder only if the clip is normal once that change is undone."""
         if clip.off:
@@ -164,12 +174,8 @@ class TrainedDetector:
                 return Assessment("recorder-changed", score, clip)
         elif score <= limit and not clip.quiet:
             return Assessment(normal, score, clip)
-        elif self.baseline.spectrum and clip.state != UNKNOWN and not clip.quiet:
-            if without_gain > limit and self._level(min(score, without_gain), clip.state) < _BEYOND_GAINS:
-                tried = [self._without(clip, gain) for gain in TRIED_GAINS_DB]
-                without_gain = self._scores(tried, [clip.state] * len(tried)).min()
-            if without_gain <= limit:
-                return Assessment(normal, limit, clip)  # it still ranks above the clips that are normal as they are
+        elif without_gain <= limit and not clip.quiet:
+            return Assessment(normal, limit, clip)  # it still ranks above the clips that are normal as they are
         return Assessment("off" if clip.quiet else "anomalous", score, clip)
 
     def assess(self, values: Sequence[Values], ids: Sequence[int], lossy: Sequence[bool] = ()) -> list[Assessment]:
@@ -178,8 +184,11 @@ class TrainedDetector:
         scores = self._scores([clip.value for clip in clips], [clip.state for clip in clips]).tolist()
         limits = [-np.inf if id_ == UNKNOWN else self.thresholds[self.ids.names[id_]].score for id_ in ids]
         doubted = {i: c for i, c in enumerate(clips) if c.gain and (c.gain_changed or scores[i] > limits[i])}
-        again = self._scores_without_gain(doubted)
-        return list(map(self._assessed, clips, scores, limits, (again.get(*each) for each in enumerate(scores))))
+        again = dict(enumerate(scores)) | self._scores_without_gain(doubted)
+        lowest = {i: min(score, again[i]) for i, score in enumerate(scores)}
+        near = {i: c for i, c in enumerate(clips) if lowest[i] > limits[i] and self._may_be_gain(c, lowest[i])}
+        again |= self._scores_at_best_gain(near) if near else {}
+        return list(map(self._assessed, clips, scores, limits, again.values()))
 
     def with_levels(self, assessments: Sequence[Assessment]) -> list[Assessment]:
         """Add the level of each normal or anomalous clip. A tolerated gain is taken away first where it matters."""
@@ -198,15 +207,19 @@ class TrainedDetector:
             assessments = self.assess(list(islice(values, len(batch))), self.ids.indices(batch))
             yield from ((clip, each.score, each.status) for clip, each in zip(batch, assessments, strict=True))
 
-    def _explain(self, clip: Prepared) -> Explanation:
-        value = self._without(clip, clip.gain) if clip.gain_changed else clip.value
-        return self.detector.explain(value, clip.state, UsualLevels(*self.usual[clip.state]))
+    def _usual(self, clip: Prepared) -> UsualLevels:
+        return UsualLevels(*self.usual[clip.state])
+
+    def explain_all(self, clips: Sequence[Prepared]) -> Iterator[Explanation]:
+        values = [self._without(clip, clip.gain) if clip.gain_changed else clip.value for clip in clips]
+        states, usual = [clip.state for clip in clips], list(map(self._usual, clips))
+        return self.detector.explain_all(values, states, usual) if clips else iter(())
 
     def explain(self, value: Values, id_: int) -> Explanation:
-        return self._explain(self.baseline.prepare(value, id_))
+        return next(self.explain_all([self.baseline.prepare(value, id_)]))
 
-    def where(self, clip: Prepared, start: float, end: float) -> list[regions.Region]:
-        return regions.find(self._explain(clip), UsualLevels(*self.usual[clip.state]), self.recipe, start, end)
+    def where(self, clip: Prepared, explanation: Explanation, start: float, end: float) -> list[regions.Region]:
+        return regions.find(explanation, self._usual(clip), self.recipe, start, end)
 
     def to_onnx(self) -> bytes | None:
         limits = [self.thresholds[name].score for name in self.ids.names]
