@@ -20,9 +20,9 @@ pytestmark = pytest.mark.usefixtures("no_report")
 
 def test_on_device_names_the_gpu_and_leaves_cuda_alone_for_the_cpu(monkeypatch):
     selected = []
-    monkeypatch.setattr(torch.cuda, "device", lambda index: nullcontext(selected.append(index)))
+    monkeypatch.setattr(torch.cuda, "device", lambda device: nullcontext(selected.append(device)))
     with on_device(torch.device("cuda:1")), on_device(torch.device("cpu")):
-        assert selected == [1, -1]
+        assert selected == [torch.device("cuda:1")]
 
 
 def test_every_thread_selects_its_device_before_it_computes(monkeypatch):
@@ -43,7 +43,7 @@ def test_every_thread_selects_its_device_before_it_computes(monkeypatch):
     values = np.random.default_rng(0).standard_normal((60, 8, 16))
     values[50:, :, :4] += 5
     featstore.from_arrays("fan.zarr", "own", values, labels=[0] * 50 + [1] * 10)
-    monkeypatch.setattr(torch.cuda, "device", selecting)
+    monkeypatch.setattr("featstore.internal.devices.on_device", selecting)
     monkeypatch.setattr(stream, "Buffer", Noting)
     monkeypatch.setattr(Trials, "close", note)
     options = {"feature": "own", "epochs": 1, "memory": 0.02, "device": "cpu"}

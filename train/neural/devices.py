@@ -6,17 +6,15 @@ from contextlib import contextmanager
 import torch
 from torch import nn
 
+from featstore.internal import devices
 from train.errors import TrainError
 from train.neural.threads import one_thread
 
 
 @contextmanager
 def on_device(device: torch.device) -> Iterator[None]:
-    """Around all work with a network. It limits torch's threads, and makes a GPU the current one.
-
-    Every thread starts on GPU 0, and would otherwise open a context there.
-    """
-    with one_thread(), torch.cuda.device(device.index if device.type == "cuda" else -1):  # -1 changes nothing
+    """Around all work with a network. It limits torch's threads, and makes a GPU the current one."""
+    with one_thread(), devices.on_device(device):
         yield
 
 
