@@ -49,6 +49,8 @@ def _contents(stream: IO[bytes]) -> Iterator[_Format | bytes]:
         wav.read_exactly(stream, header.length % 2)
         header = wav.read_header(stream, inside=False)
     if header.length is None:  # the stated samples are over, and no chunk follows
+        if header.stray.startswith(wav.APPENDED):
+            return
         trailer = header.stray + wav.read_exactly(stream, wav.SHORT_TRAILER)
         if len(trailer) <= wav.SHORT_TRAILER and not wav.continues_sound(recent, trailer, first):
             return

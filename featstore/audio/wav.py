@@ -17,6 +17,18 @@ _LONGEST_TEXT = 1 << 20
 _LARGEST_CHUNK = 1 << 24  # other than the samples
 _MOST_CHUNKS, _LONGEST_TAG = 256, 1 << 16
 _UNCOMPRESSED = (1, 3, 0xFFFE)  # the encodings PCM, float and extensible
+# How tags start, and JPEG, PNG, zip, gzip and PDF files.
+APPENDED = (
+    b"ID3",
+    b"LIST",
+    b"APETAGEX",
+    b"\xff\xd8\xff\xe0",
+    b"\xff\xd8\xff\xe1",
+    b"\x89PNG",
+    b"PK\3\4",
+    b"\x1f\x8b\x08",
+    b"%PDF",
+)
 _CHUNK_NAME = re.compile(rb"[\w ]{4}")
 _TEXT_OR_PADDING = re.compile(rb"(?:[\t\n\r -~\0\x1a\xfe\xff]|[\xc2-\xf4][\x80-\xbf]{1,3})*+")
 
@@ -92,7 +104,7 @@ def continues_sound(before: bytes, trailer: bytes, header: Header) -> bool:
 
 
 def _is_tag(start: bytes, room: int) -> bool:
-    if start.startswith((b"ID3", b"LIST", b"APETAGEX")) or (start.startswith(b"TAG") and room <= 129):
+    if start.startswith(APPENDED) or (start.startswith(b"TAG") and room <= 129):
         return True
     return bool(_CHUNK_NAME.match(start)) and int.from_bytes(start[4:8], "little") <= room
 

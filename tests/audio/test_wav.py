@@ -1,11 +1,13 @@
 """Where a WAV's samples end, in a file, an upload and a stream alike."""
 
+import gzip
 import io
 import struct
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from featstore.audio.convert import as_float
 from featstore.audio.decode import decode, decode_whole
@@ -25,7 +27,16 @@ READERS = {
     "upload": lambda data: [decode_whole(data, 600, 10**8)],
     "stream": lambda data: decode_live(io.BytesIO(data), 1),
 }
+
+
+def picture(kind):
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (128, 128), np.uint8)).save(file := io.BytesIO(), kind)
+    return file.getvalue()
+
+
 TRAILERS = {
+    "a JPEG picture": picture("JPEG"),
+    "a PNG picture": picture("PNG"),
     "text": b"Exported by a converter, build 7.\r\n",
     "more text": "Aufgenommen in Köln. ".encode() * 100,
     "Latin-1": "© Köln, all rights reserved".encode("cp1252"),
@@ -33,6 +44,7 @@ TRAILERS = {
     "zeros": bytes(468),
     "erased flash": b"\xff" * 2000,
     "noise": np.random.default_rng(0).bytes(300),
+    "an archive": gzip.compress(np.random.default_rng(0).integers(0, 16, 60_000, np.uint8).tobytes()),
 }
 
 
@@ -58,6 +70,16 @@ def test_samples_since_the_sizes_were_last_updated_are_sound(read, unlisted, gai
     data = bytearray(whole := encoded(sound(0) * gain))
     struct.pack_into("<I", data, 4, len(data) - 8 - unlisted)
     struct.pack_into("<I", data, 40, len(data) - 44 - unlisted)
+    np.testing.assert_array_equal(read(bytes(data)), read(whole))
+
+
+@pytest.mark.parametrize("loudness", [0.5, 5])
+@pytest.mark.parametrize("kind", ["noise", "tone"])
+def test_a_loud_sound_since_the_sizes_were_last_updated_is_kept(read, kind, loudness):
+    loud = np.random.default_rng(0).standard_normal(SR) if kind == "noise" else np.sin(0.1234 * np.arange(SR))
+    whole = encoded(np.concatenate([sound(0) / 100, (loudness * loud).clip(-1, 1)]))
+    data = bytearray(whole)
+    struct.pack_into("<I", data, 40, len(data) - 44 - 2 * SR)
     np.testing.assert_array_equal(read(bytes(data)), read(whole))
 
 
