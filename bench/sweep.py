@@ -60,8 +60,9 @@ def _commands(work: Path) -> Iterator[Job]:
     yield from ((name, command(*arguments)) for name, arguments in research.commands(work))
 
 
-def _calls(work: Path, audio: NDArray[np.int16]) -> Iterator[Job]:
-    store, monitor = featstore.open(work / "fan.zarr"), train.load(work / "signature")
+def _calls(work: Path, audio: NDArray[np.int16], run: Path) -> Iterator[Job]:
+    """``run`` judges the audio. An alarm costs more than a normal clip, so it is the same run at every size."""
+    store, monitor = featstore.open(work / "fan.zarr"), train.load(run)
     vectors = list(store.read_many(store.clips(), "mixed"))
     for feature in ("logmel", "mixed"):
         featstore.extract(audio[:2], _SR, feature)
@@ -79,7 +80,12 @@ def _calls(work: Path, audio: NDArray[np.int16]) -> Iterator[Job]:
     batches = torch.from_numpy(floats).split(32)
     yield "`nn.Extract`, with gradients", lambda: [layer(y.requires_grad_()).sum().backward() for y in batches]
     yield "`open`", partial(featstore.open, store.location)
-    yield "`read` of each clip", lambda: [store.read(clip, "logmel").shape for clip in store.clips()]
+
+    def read_each() -> list[tuple[int, ...]]:
+        return [store.read(clip, "logmel").shape for clip in store.clips()]
+
+    read_each()  # into the page cache
+    yield "`read` of each clip", read_each
     yield "`from_arrays`", partial(featstore.from_arrays, work / "arrays.zarr", "own", vectors)
     yield "`train.load`", partial(train.load, work / "signature")
     yield "`Monitor.samples`, one array as long", partial(monitor.samples, audio.ravel(), _SR, "id_00")
@@ -130,7 +136,11 @@ def sections(tape: NDArray[np.int16], scratch: Path) -> Iterator[str]:
         sounds.write_files(tape, case, work / "data")
         audio = np.concatenate([sounds.clip(tape, case, clips + number) for number in range(clips)])
         soundfile.write(work / "long.wav", audio.ravel(), _SR)
-        for jobs in (_commands(work), watching.sweep_jobs(work), _calls(work, audio)):
+        for jobs in (
+            _commands(work),
+            watching.sweep_jobs(work),
+            _calls(work, audio, scratch / str(_CLIPS[0]) / "signature"),
+        ):
             for name, job in jobs:
                 begun = time.perf_counter()
                 result = job()
