@@ -5,7 +5,9 @@ import threading
 
 import pytest
 import torch
+from threadpoolctl import ThreadpoolController
 
+from train.baseline import blas
 from train.neural import threads
 
 
@@ -69,3 +71,17 @@ def test_jobs_side_by_side_each_have_one_thread(team):
 
     with threads.one_thread():
         assert threads.side_by_side(job, range(3)) == [(0, 1, 1), (1, 1, 1), (2, 1, 1)]
+
+
+def test_numpy_gets_its_threads_back_when_the_last_user_leaves():
+    def counts():
+        return {library["num_threads"] for library in blas._libraries().info()}
+
+    first, second = blas.one_blas_thread(), blas.one_blas_thread()
+    with ThreadpoolController().limit(limits=2, user_api="blas"):
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)  # as on two threads, where the first to come is the first to go
+        assert counts() == {1}
+        second.__exit__(None, None, None)
+        assert counts() == {2}

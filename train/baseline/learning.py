@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from featstore import Clip
 from train.baseline import screening, states, takes, twins
 from train.baseline.baseline import Baseline
+from train.baseline.blas import one_blas_thread
 from train.baseline.lengths import odd_lengths
 from train.baseline.recorder import Spectrum, gain_between
 from train.baseline.views import VIEWS
@@ -127,6 +128,7 @@ def _trusted(clips: Sequence[Clip], patterns: Sequence[str]) -> NDArray[np.bool_
     return trusted
 
 
+@one_blas_thread()
 def learn(source: Source, clips: Sequence[Clip], ids: Ids, trust: Sequence[str]) -> tuple[Baseline, list[Member]]:
     """Clips of DCASE's target domain, and those whose paths match a pattern of ``trust``, are always learnt."""
     spectrum, views, owner = (

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from threadpoolctl import threadpool_limits
 
 from featstore import Clip, Recipe
+from train.baseline.blas import one_blas_thread
 from train.baseline.neighbours import SAVED, Neighbours
 from train.baseline.selection import States, blocks_of, folds_of
 from train.baseline.thresholds import Scored
@@ -115,7 +115,7 @@ class Signature(Detector):
                 scores[scored] = scorer.score(view[scored] - centres[ids[scored]])[0]
             return scores
 
-        with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(_FOLDS * len(views), 8)) as pool:
+        with ThreadPoolExecutor(min(_FOLDS * len(views), 8)) as pool:
             whole = [pool.submit(fitted, view, folds >= 0) for view in views]
             parts = [[pool.submit(held_out, view, fold) for fold in range(n_folds)] for view in views]
             self._centres, self._scorers = map(list, zip(*(future.result() for future in whole), strict=True))
@@ -128,6 +128,7 @@ class Signature(Detector):
         return list(map(Scored, (clips[i] for i in known.tolist()), _combine(apart / self._spread).tolist()))
 
     @classmethod
+    @one_blas_thread()
     def fit(cls, job: Job) -> list[Fit]:
         rng, recipe = np.random.default_rng(job.options.seed), job.source.recipe
         read = _stratified_sample(job.clips, job.states, max(_BANK, _FEWEST_READ * len(job.states)), rng)
@@ -146,6 +147,7 @@ class Signature(Detector):
         return (np.stack(scores, 1) - self._typical[ids]) / self._spread, residuals
 
     @np.errstate(over="ignore", invalid="ignore")
+    @one_blas_thread()
     def score(self, values: Iterable[Values], ids: Sequence[int]) -> NDArray[np.float64]:
         scores, done = [], 0
         for views in self._views_of(values):
@@ -162,6 +164,7 @@ class Signature(Detector):
         return next(self.explain_all([value], [id_], [usual]))
 
     @np.errstate(over="ignore", invalid="ignore")
+    @one_blas_thread()
     def explain_all(
         self, values: Sequence[Values], ids: Sequence[int], usual: Sequence[UsualLevels]
     ) -> Iterator[Explanation]:
@@ -201,6 +204,7 @@ class Signature(Detector):
         ]
         return np.mean(ratios, 0)
 
+    @one_blas_thread()
     def confirm(self, values: Iterable[Values], state: int, margin: float) -> Weights:
         """The clips get a centre of their own, and vary around it as the bank's clips and they themselves do."""
         learnt, typical, views = {}, self._typical[state].copy(), self._all_views(values)
@@ -211,6 +215,7 @@ class Signature(Detector):
         return learnt | {"typical": typical, "reach": self._nearness(views, state, learnt).max(keepdims=True).clip(0)}
 
     @np.errstate(over="ignore", invalid="ignore")
+    @one_blas_thread()
     def score_confirmed(self, values: Iterable[Values], state: int, learnt: Weights) -> NDArray[np.float64]:
         views, scores = self._all_views(values), []
         for name, scorer, view in zip(self._names, self._scorers, views, strict=True):
