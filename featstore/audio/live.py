@@ -31,11 +31,21 @@ def _format(header: wav.Header) -> _Format:
     return _Format(about.samplerate, about.channels, about.subtype, header.frame_bytes)
 
 
+def _next_file(stream: IO[bytes], read: bytes) -> bool:
+    """Pass over a tag or the like, which starts with ``read``, and the next ``wav.MAGIC``. False if none comes."""
+    for _ in range(wav.LARGEST_CHUNK):
+        if not (byte := stream.read(1)):
+            return False
+        if wav.MAGIC.match(read := read[-11:] + byte):
+            return True
+    raise AudioError("goes on after its samples with something that is not WAV")
+
+
 def _contents(stream: IO[bytes]) -> Iterator[_Format | bytes]:
     """The format, then the samples' bytes as they come. Files joined end to end are one stream."""
     if not wav.MAGIC.match(wav.read_exactly(stream, 12)):
         raise AudioError("does not start with a WAV header. Send WAV, as arecord and ffmpeg -f wav do")
-    read, recent = getattr(stream, "read1", stream.read), b""
+    read, recent, pad = getattr(stream, "read1", stream.read), b"", b""
     first = header = wav.read_header(stream)
     while True:
         if header.format:
@@ -46,12 +56,14 @@ def _contents(stream: IO[bytes]) -> Iterator[_Format | bytes]:
         while left and (block := read(min(left, _BLOCK))):
             left, recent = left - len(block), recent[-_BLOCK:] + block
             yield block
-        wav.read_exactly(stream, header.length % 2)
+        pad = wav.read_exactly(stream, header.length % 2)  # if the writer left it out, this starts what follows
         header = wav.read_header(stream, inside=False)
+        if header.stray.startswith(wav.APPENDED) or (pad + header.stray).startswith((*wav.APPENDED, b"RIFF")):
+            if not _next_file(stream, pad + header.stray):
+                return
+            header = wav.read_header(stream)
     if header.length is None:  # the stated samples are over, and no chunk follows
-        if header.stray.startswith(wav.APPENDED):
-            return
-        trailer = header.stray + wav.read_exactly(stream, wav.SHORT_TRAILER)
+        trailer = pad + header.stray + wav.read_exactly(stream, wav.SHORT_TRAILER)
         if len(trailer) <= wav.SHORT_TRAILER and not wav.continues_sound(recent, trailer, first):
             return
         yield trailer

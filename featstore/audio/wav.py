@@ -14,7 +14,7 @@ from featstore.errors import AudioError
 MAGIC = re.compile(rb"(RIFF|RF64)....WAVE", re.DOTALL)
 SHORT_TRAILER = 1 << 12  # bytes
 _LONGEST_TEXT = 1 << 20
-_LARGEST_CHUNK = 1 << 24  # other than the samples
+LARGEST_CHUNK = 1 << 24  # other than the samples
 _MOST_CHUNKS, _LONGEST_TAG = 256, 1 << 16
 _UNCOMPRESSED = (1, 3, 0xFFFE)  # the encodings PCM, float and extensible
 # How tags start, and JPEG, PNG, zip, gzip and PDF files.
@@ -65,7 +65,7 @@ def read_header(stream: IO[bytes], *, inside: bool = True, chunks: dict[bytes, b
             return Header(form, size if long_length is None else long_length)
         if name in (b"RIFF", b"RF64"):
             size, inside = 4, True
-        if len(start) < 8 or size > _LARGEST_CHUNK or not (inside or _CHUNK_NAME.fullmatch(name)):
+        if len(start) < 8 or size > LARGEST_CHUNK or not (inside or _CHUNK_NAME.fullmatch(name)):
             return Header(form, None, start)
         body = read_exactly(stream, size + size % 2)
         if chunks is not None:

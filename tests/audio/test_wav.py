@@ -83,12 +83,27 @@ def test_a_loud_sound_since_the_sizes_were_last_updated_is_kept(read, kind, loud
     np.testing.assert_array_equal(read(bytes(data)), read(whole))
 
 
+def test_samples_after_an_odd_stated_length_stay_in_step(read):
+    data = bytearray(whole := encoded(sound(0), subtype="PCM_24"))
+    struct.pack_into("<I", data, 40, 3003)
+    np.testing.assert_array_equal(read(bytes(data)), read(whole))
+
+
 def test_joined_wavs_are_one_stream_but_a_file_of_them_is_named():
     data = encoded(sound(0)) + encoded(sound(1))
     (piece,) = READERS["stream"](data)
     np.testing.assert_array_equal(as_float(piece.samples)[:, 0], np.concatenate([sound(0), sound(1)]))
     with pytest.raises(AudioError, match="joined end to end"):
         list(from_file(data))
+
+
+@pytest.mark.parametrize("between", [b"", b"ID3\3\0\0\0\0\0\4TIT2", TRAILERS["a PNG picture"]], ids=len)
+@pytest.mark.parametrize("pad", [b"", b"\0"])
+def test_a_stream_goes_on_after_a_tag_or_a_missing_pad_byte(between, pad):
+    clips = [sound(seed)[:1001] for seed in range(3)]
+    data = b"".join(encoded(y, subtype="PCM_24")[: 44 + 3003] + pad + between for y in clips)
+    (piece,) = READERS["stream"](data)
+    np.testing.assert_array_equal(piece.samples[:, 0], np.concatenate(clips))
 
 
 def test_an_upload_with_tags_is_read_in_place():
