@@ -2,23 +2,20 @@
 
 import logging
 import re
-import threading
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import TYPE_CHECKING
 
 from featstore.errors import FeatstoreError, UsageError
 from featstore.internal.memory import recycle_small_blocks
+from featstore.internal.settings import SharedSetting
 
 if TYPE_CHECKING:
     import torch
 
 log = logging.getLogger(__name__)
 _OPERATIONS = ("matmul", "conv", "rnn")  # each has a precision switch, under its backend's
-_precision_lock = threading.Lock()
-_precision_users: Counter[str] = Counter()
-_saved_precision: dict[str, dict[str, str]] = {}
 
 
 def check_device_name(name: str) -> None:
@@ -78,8 +75,8 @@ def on_device(device: "torch.device") -> AbstractContextManager[object]:
     return torch.cuda.device(device) if device.type == "cuda" else nullcontext()
 
 
-def _force_ieee(backend: str) -> dict[str, str]:
-    """Set a backend's operations to full precision, and return the settings that undo it.
+def _force_ieee(backend: str) -> Callable[[], object]:
+    """Set a backend's operations to full precision, and return what undoes it.
 
     A switch that is unset reads as its parent does, and writing that value back would stop it from following the
     parent. So each switch is read while its parent cannot show through.
@@ -88,7 +85,7 @@ def _force_ieee(backend: str) -> dict[str, str]:
 
     read, write = torch._C._get_fp32_precision_getter, torch._C._set_fp32_precision_setter
     if {read(backend, operation) for operation in _OPERATIONS} <= {"ieee", "none"}:
-        return {}
+        return lambda: None
     root = read("generic", "all")
     write("generic", "all", "none")
     saved = {"all": read(backend, "all")}
@@ -98,30 +95,15 @@ def _force_ieee(backend: str) -> dict[str, str]:
         if (mode := read(backend, operation)) != "ieee":
             saved[operation] = mode
             write(backend, operation, "ieee")
-    return saved
+    return lambda: [write(backend, operation, mode) for operation, mode in saved.items()]
 
 
-@contextmanager
-def full_precision(device_type: str = "cuda") -> Iterator[None]:
-    """Turn off TF32 and bfloat16 arithmetic on one type of device. TF32 puts quiet bands beside a tone several dB out.
+_IEEE = {backend: SharedSetting(partial(_force_ieee, backend)) for backend in ("cuda", "mkldnn")}
 
-    torch's switches are global, so the first thread to enter sets them, and the last one to leave restores them.
-    """
-    import torch
 
-    backend = "cuda" if device_type == "cuda" else "mkldnn"
-    with _precision_lock:
-        if not _precision_users[backend]:
-            _saved_precision[backend] = _force_ieee(backend)
-        _precision_users[backend] += 1
-    try:
-        yield
-    finally:
-        with _precision_lock:
-            _precision_users[backend] -= 1
-            if not _precision_users[backend]:
-                for operation, mode in _saved_precision.pop(backend).items():
-                    torch._C._set_fp32_precision_setter(backend, operation, mode)
+def full_precision(device_type: str = "cuda") -> AbstractContextManager[None]:
+    """Turn off TF32 and bfloat16 arithmetic on a type of device. TF32 puts quiet bands by a tone several dB out."""
+    return _IEEE["cuda" if device_type == "cuda" else "mkldnn"].held()
 
 
 def no_autocast(kind: str) -> AbstractContextManager[object]:

@@ -3,16 +3,11 @@
 Ours are small and many. More threads gain nothing on them, and spin in between, which slows down a busy machine.
 """
 
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import cache
 
 from threadpoolctl import ThreadpoolController
 
-_lock = threading.Lock()
-_users = 0
-_limit = ExitStack()
+from featstore.internal.settings import SharedSetting
 
 
 @cache
@@ -20,18 +15,4 @@ def _libraries() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
-@contextmanager
-def one_blas_thread() -> Iterator[None]:
-    """The limit holds for the whole process, so the first thread to enter sets it, and the last to leave lifts it."""
-    global _users
-    with _lock:
-        if not _users:
-            _limit.enter_context(_libraries().limit(limits=1))
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _limit.close()
+one_blas_thread = SharedSetting(lambda: _libraries().limit(limits=1).restore_original_limits).held
