@@ -33,7 +33,8 @@ def _verdict(model: TrainedDetector, clip: Clip, value: Values) -> Verdict:
     verdict = Verdict(clip.path, clip.id, clip.start, clip.end, clip.window, assessment.status)
     if assessment.status in ("off", "recorder-changed"):
         return replace(verdict, problem=assessment.remark)
-    where = model.where(model.baseline.prepare(value, id_), model.explain(value, id_), clip.start, clip.end)
+    prepared = model.baseline.prepare(value, id_)
+    where = model.where(prepared, next(model.explain_all([prepared])), clip.start, clip.end)
     if not model.recipe.feature.frame_seconds:  # frames cannot be put in seconds
         where = [replace(region, throughout=region.throughout or None) for region in where]
     return replace(verdict, problem=assessment.remark, where=where)
